@@ -7,13 +7,15 @@ export PATH := $(PATH):$(CURDIR)/.cache/bin
 export MYPY_CACHE_DIR := $(CURDIR)/.cache/mypy
 export RUFF_CACHE_DIR := $(CURDIR)/.cache/ruff
 
-BIN_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))/debug
+TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
+BIN_DIR := $(TARGET_DIR)/debug
+RELEASE_DIR := $(TARGET_DIR)/release
 VENV := .cache/venv
 REQUIREMENTS := broker/tests/requirements.txt e2e/requirements.txt scripts/requirements.txt
 PYTEST := $(VENV)/bin/python -m pytest -p no:cacheprovider
 SOURCES := find . \( -name .git -o -name .cache -o -name target -o -name node_modules \) -prune -o -type f
 
-.PHONY: help demo test bench bench-operator lint build cargo-tests client-tests suite-tests e2e e2e-tests down tools \
+.PHONY: help demo test bench bench-operator lint build release cargo-tests client-tests suite-tests e2e e2e-tests down tools \
 	lint-rust lint-shell lint-python lint-chart
 
 help: ## List the targets
@@ -28,8 +30,8 @@ test: tools lint cargo-tests client-tests suite-tests e2e ## Everything: linters
 bench: ## Measure Warren beside RabbitMQ
 	broker/bench/run $(ARGS)
 
-bench-operator: build $(VENV)/installed ## Start a cluster, and time the operator on 100 tenants (ARGS='--tenants 10')
-	trap 'e2e/cluster down' EXIT; WARREN_BIN_DIR=$(BIN_DIR) e2e/cluster up; \
+bench-operator: release $(VENV)/installed ## Start a cluster, and time the operator on 100 tenants (ARGS='--tenants 10')
+	trap 'e2e/cluster down' EXIT; WARREN_BIN_DIR=$(RELEASE_DIR) e2e/cluster up; \
 		e2e/cluster exec $(VENV)/bin/python e2e/benchmark.py $(ARGS)
 
 lint: lint-shell lint-python lint-chart lint-rust ## All linters
@@ -62,6 +64,10 @@ lint-chart:
 build: ## Build the programs and the Rust tests, unoptimised
 	@scripts/need cargo cc
 	cargo build --workspace --bins --tests --locked
+
+release: ## Build the programs, optimised
+	@scripts/need cargo cc
+	cargo build --release --workspace --bins --locked
 
 cargo-tests: build ## The Rust tests
 	cargo test --workspace --locked $(ARGS)

@@ -83,6 +83,26 @@ def test_arguments_change_in_place_and_status_counts_who_declares_the_old_ones(b
     assert "Restored" not in [event["reason"] for event in namespace.events(queue)]
 
 
+def test_a_manifest_with_a_queues_earlier_arguments_does_not_adopt_and_edit_it(broker):
+    def sized(length):
+        return topology.queue("outgrown", arguments={"x-max-length": length}, deletionPolicy="retain")
+
+    namespace = broker.namespace
+    namespace.apply_ready(sized(1))
+    namespace.apply_ready(sized(10))
+    with broker.channel() as channel:
+        for body in (b"1", b"2"):
+            publish(channel, "", "outgrown", body)
+    namespace.delete(sized(10))
+
+    namespace.apply(sized(1))
+    namespace.wait_not_ready(sized(1), "Stalled", mentioning="apply a spec that matches")
+    assert broker.api("queues", "/", "outgrown")["arguments"]["x-max-length"] == 10
+    namespace.apply_ready(sized(10))
+    with broker.channel() as channel:
+        assert [take(channel, "outgrown") for _ in range(2)] == [b"1", b"2"]
+
+
 @pytest.mark.parametrize(
     ("before", "after", "field"),
     [

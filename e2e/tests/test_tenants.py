@@ -194,6 +194,30 @@ def test_access_comes_and_goes_with_the_grant(broker, shop, remote, namespace):
     eventually_equal(lambda: broker.api("users", f"{shop.name}.lent-owner"), None)
 
 
+def test_a_withdrawal_takes_effect_even_if_the_rest_of_the_edit_is_refused(broker, shop, remote, namespace):
+    broker.namespace.apply_ready(tenant("hasty", [shop, namespace]))
+    namespace.apply_ready(remote.user("guest"), remote.permission("guest", vhost="hasty"))
+    login = namespace.secret("guest-user-credentials")
+    assert can_open(broker, login, "hasty")
+
+    flawed = tenant("hasty", [shop], queueDefaults={"max-length": "many"})
+    broker.namespace.apply(flawed)
+    broker.namespace.wait_not_ready(flawed, "Stalled", mentioning="max-length")
+    assert not can_open(broker, login, "hasty")
+    broker.namespace.delete(flawed)
+
+
+def test_a_namespace_that_has_lost_a_vhost_cannot_delete_what_it_had_there(broker, shop, remote, namespace):
+    kept, queue = tenant("kept", [namespace]), remote.queue("left", vhost="lost", deletionPolicy="delete")
+    broker.namespace.apply_ready(kept, tenant("lost", [shop, namespace]))
+    namespace.apply_ready(queue)
+    broker.namespace.apply_ready(tenant("lost", [shop]))
+    namespace.wait_not_ready(queue, "Stalled", mentioning="may use only 'kept'")
+    namespace.delete(queue)
+    assert broker.api("queues", "lost", "left")["name"] == "left"
+    broker.namespace.delete(kept)
+
+
 def test_the_annotation_gives_neither_privileges_nor_a_tenants_vhost(broker, shop, remote, namespace):
     own = [remote.vhost("listed"), remote.queue("own", vhost="listed"), remote.user("plain")]
     boss, intruder = remote.user("boss", tags=["administrator"]), remote.queue("intruder", vhost="shop")
