@@ -4,8 +4,8 @@ from functools import cached_property
 from typing import Any
 
 from .client import Client
-from .cluster import Node
 from .management import Management
+from .process import Node
 from .stream_wire import StreamWire
 from .wire import Wire
 
