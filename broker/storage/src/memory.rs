@@ -1,11 +1,12 @@
-//! A disk in memory that can lose power, for tests and the simulator.
+//! A disk in memory that can fill, fail and lose power, for tests and the simulator.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::{Disk, File};
 
+/// What is written whole or not at all.
 const SECTOR: usize = 512;
 
 #[derive(Clone, Default)]
@@ -17,16 +18,22 @@ struct State {
     names: BTreeMap<String, u64>,
     synced_names: BTreeMap<String, u64>,
     next_file: u64,
-    /// How many more changes succeed before the power fails.
+    capacity: Option<u64>,
+    /// How many more changes succeed before every one fails.
     fuse: Option<u32>,
+    /// How many more changes succeed before a single one fails.
+    glitch: Option<u32>,
+    has_glitched: bool,
 }
 
 #[derive(Default)]
 struct Contents {
     current: Vec<u8>,
     synced: Vec<u8>,
-    /// The bytes that may differ between the two.
-    dirty: Option<(usize, usize)>,
+    /// The sectors written since the last sync.
+    dirty: BTreeSet<usize>,
+    /// The smallest size since the last sync.
+    cut: usize,
 }
 
 impl MemoryDisk {
@@ -35,29 +42,52 @@ impl MemoryDisk {
         self.state().fuse = Some(changes);
     }
 
+    /// Lets this many more changes succeed, and fails the next alone. If that is a sync, then as on
+    /// Linux the file still reads as it was written, but no later sync saves those writes.
+    pub fn fail_once_after(&self, changes: u32) {
+        self.state().glitch = Some(changes);
+    }
+
     pub fn has_failed(&self) -> bool {
-        self.state().fuse == Some(0)
+        let state = self.state();
+        state.fuse == Some(0) || state.has_glitched
+    }
+
+    /// Ends any failure, and keeps all that is cached.
+    pub fn repair(&self) {
+        let state = &mut *self.state();
+        (state.fuse, state.glitch, state.has_glitched) = (None, None, false);
+    }
+
+    /// Once the files' sizes add up to this, creating or growing one fails with
+    /// [`io::ErrorKind::StorageFull`]. Such a write stores the part that fits.
+    pub fn set_capacity(&self, bytes: Option<u64>) {
+        self.state().capacity = bytes;
+    }
+
+    pub fn used(&self) -> u64 {
+        self.state().used()
+    }
+
+    pub fn free(&self) -> u64 {
+        self.state().free()
     }
 
     /// Keeps what was synced, and a random choice of the sectors and names that were not.
     pub fn lose_power(&self, random: &mut fastrand::Rng) {
+        self.repair();
         let state = &mut *self.state();
-        state.fuse = None;
         if random.bool() {
             state.synced_names.clone_from(&state.names);
         }
         state.names.clone_from(&state.synced_names);
         for file in state.files.values_mut() {
             if random.bool() {
-                file.synced.resize(file.current.len(), 0);
+                file.save_size();
             }
-            let (start, end) = file.dirty.take().unwrap_or_default();
-            let size = file.synced.len().min(file.current.len());
-            for sector in (start / SECTOR * SECTOR..end.min(size)).step_by(SECTOR).filter(|_| random.bool()) {
-                let bytes = sector..size.min(sector + SECTOR);
-                file.synced[bytes.clone()].copy_from_slice(&file.current[bytes]);
-            }
+            file.write_back(|| random.bool());
             file.current.clone_from(&file.synced);
+            file.cut = file.current.len();
         }
     }
 
@@ -67,16 +97,36 @@ impl MemoryDisk {
 
     fn change(&self) -> io::Result<MutexGuard<'_, State>> {
         let mut state = self.state();
-        if let Some(fuse) = &mut state.fuse {
-            *fuse = fuse.checked_sub(1).ok_or_else(|| io::Error::other("the power failed"))?;
-        }
+        state.count_change()?;
         Ok(state)
     }
 }
 
 impl State {
+    fn count_change(&mut self) -> io::Result<()> {
+        if let Some(fuse) = &mut self.fuse {
+            *fuse = fuse.checked_sub(1).ok_or_else(|| io::Error::other("the power failed"))?;
+        }
+        let is_due = self.glitch == Some(0);
+        self.glitch = self.glitch.and_then(|changes| changes.checked_sub(1));
+        self.has_glitched |= is_due;
+        if is_due { Err(io::Error::other("input/output error")) } else { Ok(()) }
+    }
+
     fn bytes(&self, name: &str) -> io::Result<&[u8]> {
         Ok(&self.files[self.names.get(name).ok_or(io::ErrorKind::NotFound)?].current)
+    }
+
+    fn file(&mut self, id: u64) -> io::Result<&mut Contents> {
+        self.files.get_mut(&id).ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+
+    fn used(&self) -> u64 {
+        self.names.values().map(|id| self.files[id].current.len() as u64).sum()
+    }
+
+    fn free(&self) -> u64 {
+        self.capacity.map_or(u64::MAX, |capacity| capacity.saturating_sub(self.used()))
     }
 }
 
@@ -96,6 +146,9 @@ impl Disk for MemoryDisk {
 
     fn open(&self, name: &str) -> io::Result<Box<dyn File>> {
         let state = &mut *self.change()?;
+        if !state.names.contains_key(name) && state.free() == 0 {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         state.next_file += 1;
         let id = *state.names.entry(name.to_owned()).or_insert(state.next_file);
         state.files.entry(id).or_default();
@@ -126,43 +179,97 @@ struct MemoryFile {
     id: u64,
 }
 
-impl MemoryFile {
-    fn change(&self, edit: impl FnOnce(&mut Contents)) -> io::Result<()> {
-        self.disk.change()?.files.get_mut(&self.id).map(edit).ok_or_else(|| io::ErrorKind::NotFound.into())
-    }
-}
-
 impl Contents {
-    fn soil(&mut self, start: usize, end: usize) {
-        self.dirty = Some(self.dirty.map_or((start, end), |dirty| (dirty.0.min(start), dirty.1.max(end))));
+    fn resize(&mut self, size: usize) {
+        self.cut = self.cut.min(size);
+        self.current.resize(size, 0);
+    }
+
+    fn save_size(&mut self) {
+        self.synced.truncate(std::mem::replace(&mut self.cut, self.current.len()));
+        self.synced.resize(self.current.len(), 0);
+    }
+
+    /// Leaves no sector dirty, and saves those that `arrives` picks.
+    fn write_back(&mut self, mut arrives: impl FnMut() -> bool) {
+        let size = self.synced.len().min(self.current.len());
+        for sector in std::mem::take(&mut self.dirty).into_iter().filter(|_| arrives()) {
+            let bytes = size.min(sector * SECTOR)..size.min((sector + 1) * SECTOR);
+            self.synced[bytes.clone()].copy_from_slice(&self.current[bytes]);
+        }
     }
 }
 
 impl File for MemoryFile {
     fn write(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.change(|file| {
-            let (start, end) = (offset as usize, offset as usize + bytes.len());
-            file.current.resize(file.current.len().max(end), 0);
-            file.current[start..end].copy_from_slice(bytes);
-            file.soil(start, end);
-        })
+        let mut state = self.disk.change()?;
+        let free = state.free();
+        let file = state.file(self.id)?;
+        let room = free.saturating_add(file.current.len() as u64).saturating_sub(offset);
+        let (start, length) = (offset as usize, room.min(bytes.len() as u64) as usize);
+        if length > 0 {
+            file.resize(file.current.len().max(start + length));
+            file.current[start..][..length].copy_from_slice(&bytes[..length]);
+            file.dirty.extend(start / SECTOR..(start + length).div_ceil(SECTOR));
+        }
+        if length == bytes.len() { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
     }
 
     fn resize(&mut self, size: u64) -> io::Result<()> {
-        self.change(|file| {
-            let (old, new) = (file.current.len(), size as usize);
-            file.current.resize(new, 0);
-            file.soil(old.min(new), old.max(new));
-        })
+        let mut state = self.disk.change()?;
+        let free = state.free();
+        let file = state.file(self.id)?;
+        if size.saturating_sub(file.current.len() as u64) > free {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        file.resize(size as usize);
+        Ok(())
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        self.change(|file| {
-            let size = file.current.len();
-            file.synced.resize(size, 0);
-            let (start, end) = file.dirty.take().unwrap_or_default();
-            let bytes = start.min(size)..end.min(size);
-            file.synced[bytes.clone()].copy_from_slice(&file.current[bytes]);
-        })
+        let mut state = self.disk.state();
+        let glitches = state.glitch == Some(0);
+        let outcome = state.count_change();
+        let file = state.file(self.id)?;
+        if outcome.is_ok() {
+            file.save_size();
+        }
+        if outcome.is_ok() || glitches {
+            file.write_back(|| outcome.is_ok());
+        }
+        outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_disk_takes_what_fits_and_still_overwrites() {
+        let disk = MemoryDisk::default();
+        disk.set_capacity(Some(1_024));
+        let mut file = disk.open("a").unwrap();
+        assert_eq!(file.resize(4_096).unwrap_err().kind(), io::ErrorKind::StorageFull);
+        assert_eq!(file.write(0, &[1; 2_000]).unwrap_err().kind(), io::ErrorKind::StorageFull);
+        assert_eq!(disk.read_all("a").unwrap(), [1; 1_024]);
+        file.write(0, &[2; 1_024]).unwrap();
+        assert_eq!(disk.open("b").err().unwrap().kind(), io::ErrorKind::StorageFull);
+        disk.remove("a").unwrap();
+        assert_eq!((disk.used(), disk.free()), (0, 1_024));
+    }
+
+    #[test]
+    fn what_a_failed_sync_dropped_is_readable_until_the_power_goes() {
+        let disk = MemoryDisk::default();
+        let mut file = disk.open("a").unwrap();
+        disk.sync_names().unwrap();
+        file.write(0, b"cached").unwrap();
+        disk.fail_once_after(0);
+        assert!(file.sync().is_err() && disk.has_failed());
+        file.sync().unwrap();
+        assert_eq!(disk.read_all("a").unwrap(), b"cached");
+        disk.lose_power(&mut fastrand::Rng::with_seed(1));
+        assert_eq!(disk.read_all("a").unwrap(), [0; 6]);
     }
 }
