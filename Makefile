@@ -16,7 +16,7 @@ PYTEST := $(VENV)/bin/python -m pytest -p no:cacheprovider
 SOURCES := find . \( -name .git -o -name .cache -o -name target -o -name node_modules \) -prune -o -type f
 
 .PHONY: help demo test bench bench-operator lint build release cargo-tests client-tests suite-tests e2e e2e-tests down tools \
-	lint-rust lint-shell lint-python lint-chart
+	chaos chaos-tests lint-rust lint-shell lint-python lint-chart
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "%-14s %s\n", $$1, $$2 }'
@@ -25,7 +25,7 @@ demo: $(VENV)/installed ## Start a cluster, apply the orders example, send a mes
 	e2e/cluster up
 	e2e/cluster exec $(VENV)/bin/python e2e/demo.py
 
-test: tools lint cargo-tests client-tests suite-tests e2e ## Everything: linters, Rust, client and Kubernetes tests
+test: tools lint cargo-tests client-tests suite-tests chaos-tests e2e ## Everything: linters, Rust, client, fault and Kubernetes tests
 
 bench: ## Measure Warren beside RabbitMQ
 	broker/bench/run $(ARGS)
@@ -39,6 +39,7 @@ lint: lint-shell lint-python lint-chart lint-rust ## All linters
 # First, so that a missing tool is named before the long steps.
 tools:
 	@scripts/need cargo cc cargo-fmt cargo-clippy python3-venv shellcheck helm node npm apt-get unshare ip curl
+	@scripts/need nsenter mount nft mkfs.ext4
 	@e2e/cluster check
 
 lint-rust:
@@ -77,6 +78,13 @@ client-tests: build $(VENV)/installed ## The pika and rstream tests, against bro
 
 suite-tests: build ## The suites of pika and amqplib, and a Celery worker, against broker processes
 	WARREN_BIN=$(BIN_DIR)/warren broker/suites/run $(ARGS)
+
+chaos-tests: build $(VENV)/installed ## Each kind of real fault once, under real clients
+	$(PYTEST) broker/chaos/tests
+	WARREN_BIN=$(BIN_DIR)/warren broker/chaos/run --short --seed 1 $(ARGS)
+
+chaos: release $(VENV)/installed ## 200 real faults on three and five optimised nodes (ARGS='--seed 7 --faults 50')
+	WARREN_BIN=$(RELEASE_DIR)/warren broker/chaos/run $(ARGS)
 
 e2e: build $(VENV)/installed ## Start a cluster, run the Kubernetes tests, and take it down
 	trap 'e2e/cluster down' EXIT; WARREN_BIN_DIR=$(BIN_DIR) e2e/cluster up; $(MAKE) e2e-tests

@@ -1,0 +1,1 @@
+"""Real nodes and real clients under seeded faults. `broker/chaos/run` starts it."""
