@@ -24,7 +24,7 @@ pub use effect::{Append, Effect, Part};
 pub use group::Position;
 pub use journal::METADATA;
 pub use recovery::{Node, NodeOptions};
-pub use shard::{Shard, ShardInput};
+pub use shard::{Shard, ShardInput, TakeRoom};
 pub use writer::LogWriter;
 
 /// How often [`Control`] and each [`Shard`] expect a tick.

@@ -11,6 +11,7 @@ mod entrance;
 mod http;
 mod lifecycle;
 mod listener;
+mod memory;
 mod metrics;
 mod peers;
 mod quota;

@@ -26,6 +26,7 @@ const POLL: Duration = Duration::from_millis(20);
 pub fn serve(config: Config) -> anyhow::Result<()> {
     let config = config.checked()?;
     system::raise_open_files_limit();
+    system::map_large_buffers();
     let directory = lock(&config)
         .with_context(|| format!("cannot use the data directory {}", config.data_dir.display()))?;
     let tokio =

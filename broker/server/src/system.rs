@@ -72,6 +72,18 @@ pub fn return_free_memory() {
     }
 }
 
+/// Once glibc has freed a large buffer, it takes the next ones from its heaps, where each thread's are kept
+/// for later. Mapping each by itself gives it back at once.
+#[allow(unsafe_code)]
+pub fn map_large_buffers() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `mallopt` takes no pointer, and this is called before any thread is started.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
+    }
+}
+
 pub struct DiskSpace {
     pub size: u64,
     pub free: u64,

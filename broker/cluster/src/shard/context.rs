@@ -9,6 +9,7 @@ use warren_storage::Disk;
 use warren_storage::segment::{Job, SegmentId};
 
 use super::ShardInput;
+use super::pacer::Pacer;
 use crate::client::{Event, Request, Ticket};
 use crate::contacts::Contacts;
 use crate::journal::{Journal, Mark};
@@ -47,6 +48,7 @@ pub(super) struct Context {
     pub forwarding: BTreeMap<Ticket, QueueId>,
     /// The queues whose turn it is to fetch a snapshot's messages.
     pub fetching: BTreeSet<QueueId>,
+    pub pacer: Pacer,
     events: BTreeMap<ClientId, Vec<Event>>,
     /// Removals that wait until the write that stops using their files is on disk.
     removals: VecDeque<(Mark, Job)>,
@@ -76,6 +78,7 @@ impl Context {
             loopback: VecDeque::new(),
             forwarding: BTreeMap::new(),
             fetching: BTreeSet::new(),
+            pacer: Pacer::unlimited(),
             events: BTreeMap::new(),
             removals: VecDeque::new(),
             serial: 0,

@@ -170,7 +170,8 @@ impl Replica {
         let is_regrouping = self.group.is_some() && !context.journal.is_synced(self.written);
         let may_confirm = !self.is_overfull() && !is_regrouping;
         let Some(leader) = &mut self.leader else { return Ok(()) };
-        for (who, origin) in self.state.origins() {
+        let first = context.pacer.first_of(self.state.origins().count());
+        for (who, origin) in self.state.origins().skip(first).chain(self.state.origins().take(first)) {
             if let Some(session) = leader.session(who).filter(|_| context.contacts.is_reachable(who.node)) {
                 session.respond(
                     (self.queue, &self.state, &mut self.store),

@@ -6,6 +6,7 @@ mod context;
 mod dead_letters;
 mod leader;
 mod link;
+mod pacer;
 mod regroup;
 mod replica;
 mod session;
@@ -23,6 +24,7 @@ use warren_storage::segment::{Job, Written};
 use warren_storage::{Disk, Result};
 
 pub(crate) use context::View;
+pub use pacer::TakeRoom;
 
 use crate::client::{Event, QueueReport, Request};
 use crate::contacts::{Contacts, Health};
@@ -144,6 +146,9 @@ impl Shard {
             self.timers.pop_first();
             self.dirty.insert(queue);
         }
+        while let Some(queue) = self.context.pacer.next_turn() {
+            self.advance(queue)?;
+        }
         loop {
             if let Some((queue, message)) = self.context.loopback.pop_front() {
                 self.receive(self.context.me, queue, message)?;
@@ -157,7 +162,13 @@ impl Shard {
 
     /// When to flush even if no input has come.
     pub fn next_timer(&self) -> Option<Millis> {
-        self.timers.first().map(|&(at, _)| at)
+        let retry = self.context.pacer.is_holding_back().then_some(self.context.now + pacer::RETRY);
+        self.timers.first().map(|&(at, _)| at).into_iter().chain(retry).min()
+    }
+
+    /// Without this, deliveries never wait for memory.
+    pub fn pace_deliveries(&mut self, take_room: TakeRoom) {
+        self.context.pacer.take_room = take_room;
     }
 
     /// The queues that this shard leads: all of them, or `only` one.

@@ -94,7 +94,12 @@ impl Session {
             let (first, mut size, mut notices) = (self.next, 0, Vec::new());
             while self.next < origin.end() && size < RESPONSE_SIZE && self.in_transit_size + size < WINDOW {
                 let output = &origin.outbox[(self.next - origin.acknowledged) as usize];
-                notices.push(notice(output, who, queue, store, &mut size)?);
+                let more = delivered_size(output, who, queue);
+                if more > 0 && !context.pacer.admits(id, more) {
+                    break;
+                }
+                notices.push(notice(output, who, queue, store)?);
+                size += more;
                 self.next += 1;
             }
             // A batch is confirmed only behind its replies, one of which may be a refusal.
@@ -117,13 +122,12 @@ impl Session {
     }
 }
 
-fn notice(
-    output: &Output,
-    to: Incarnation,
-    queue: &Queue,
-    store: &mut Store,
-    size: &mut usize,
-) -> Result<Notice> {
+fn delivered_size(output: &Output, to: Incarnation, queue: &Queue) -> usize {
+    let Output::Deliver { consumer, first, end } = *output else { return 0 };
+    queue.unsettled(to.node, consumer, first..end).map(|it| it.item.facts.stored_size as usize).sum()
+}
+
+fn notice(output: &Output, to: Incarnation, queue: &Queue, store: &mut Store) -> Result<Notice> {
     Ok(match *output {
         Output::Reply { batch, op, ref reply } => Notice::Reply { batch, op, reply: reply.clone() },
         Output::Cancelled { consumer, reason } => Notice::Cancelled { consumer, reason },
@@ -132,7 +136,6 @@ fn notice(
             let mut deliveries = Vec::with_capacity((end - first) as usize);
             for unsettled in queue.unsettled(to.node, consumer, first..end) {
                 let message = store.read(unsettled.item.id)?.message;
-                *size += message.as_bytes().len();
                 deliveries.push(Delivery {
                     number: unsettled.number,
                     history: unsettled.item.history,

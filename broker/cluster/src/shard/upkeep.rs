@@ -15,8 +15,8 @@ use super::replica::Replica;
 pub(super) const SPILL_WEIGHT: usize = 4 << 20;
 /// Nothing leaves a stream soon, so waiting longer would only make checkpoints larger.
 const STREAM_SPILL_WEIGHT: usize = 2 << 20;
-/// A queue with this much in memory is outrunning the disk.
-const OVERFULL_WEIGHT: usize = 32 << 20;
+/// A queue with this much in memory is outrunning the disk. One message of the usual largest size is enough.
+const OVERFULL_WEIGHT: usize = 12 << 20;
 const STREAM_OVERFULL_WEIGHT: usize = 8 << 20;
 /// Messages that outlive two rollovers go to a segment, unless there are fewer than this. Those few
 /// stay in the checkpoints, which all small queues share.

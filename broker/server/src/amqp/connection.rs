@@ -87,9 +87,10 @@ impl Connection {
             // What a departed peer left in the socket is bounded, and may hold acks.
             Phase::Open if self.session.peer_gone => true,
             Phase::Open => {
-                self.session.outbox.unanswered_bytes() < limits::UNANSWERED_BYTES
+                let is_held_back = self.blocked || self.session.admission.is_waiting();
+                self.session.outbox.unanswered_bytes() < self.session.admission.window()
                     && self.held_bytes
-                        < if self.blocked { limits::BLOCKED_HELD_BYTES } else { limits::HELD_BYTES }
+                        < if is_held_back { limits::BLOCKED_HELD_BYTES } else { limits::HELD_BYTES }
                     && !self.session.output_is_full()
             }
         }
@@ -167,6 +168,10 @@ impl Connection {
         }
         if result.is_err() || channel.state == State::Closed {
             self.conclude(frame.channel, result);
+        } else if self.session.admission.is_waiting() && channel.incoming.is_large() {
+            let ticket = self.session.serials.next(frame.channel);
+            channel.wait_for(ticket, None, Next::Room, &mut self.session);
+            self.session.admission.hold(ticket);
         } else if channel.state == State::Open && must_pause_after(frame, &self.session) {
             let ticket = self.session.serials.next(frame.channel);
             channel.wait_for(ticket, None, Next::Room, &mut self.session);
@@ -355,6 +360,7 @@ impl Connection {
             }
         }
         self.advance_closing();
+        self.session.admission.review(self.session.outbox.unanswered_bytes(), self.session.now);
         if self.session.peer_gone {
             self.session.output.discard();
         }

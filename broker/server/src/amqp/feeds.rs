@@ -19,6 +19,7 @@ use super::serial::Serial;
 use crate::broker::Broker;
 use crate::broker::streams::UNCOMPRESSED_BATCH_BYTES;
 use crate::broker::streams::{ReadError, Start};
+use crate::memory::Share;
 
 const CHUNKS_PER_READ: usize = 256;
 /// How long a feed converts and decompresses before it delivers, and lets other tasks run.
@@ -26,7 +27,8 @@ const TURN: Duration = Duration::from_millis(1);
 
 pub enum Fed {
     Started(Serial, Reply),
-    Event(Event),
+    /// With the memory of its deliveries.
+    Event(Event, Option<Share>),
 }
 
 /// What the connection has granted a feed since it began.
@@ -136,29 +138,34 @@ impl Feed {
             ReadError::Gone => CancelReason::QueueDeleted,
             ReadError::Unavailable => CancelReason::Disconnected,
         };
-        _ = self.out.send(Fed::Event(Event::Cancelled { consumer: self.consumer, reason }));
+        _ = self.out.send(Fed::Event(Event::Cancelled { consumer: self.consumer, reason }, None));
     }
 
     async fn deliver_from(&mut self, offset: u64, reading: Reading, broker: &Broker) -> ReadError {
         let batch_limit = UNCOMPRESSED_BATCH_BYTES;
         let mut reader = broker.read_stream(reading.queue.id, offset, reading.filter);
+        let outgoing = &broker.runtime().memory.outgoing;
         loop {
+            self.wait_for_room().await;
             let chunks = match reader.next(CHUNKS_PER_READ).await {
                 Ok(chunks) => chunks,
                 Err(error) => return error,
             };
             let mut turn_began = Instant::now();
+            let size = chunks.iter().map(|chunk| chunk.as_bytes().len()).sum();
+            let mut share = Some(outgoing.take(size).await);
             for chunk in chunks {
                 for message in from_chunk(&chunk, offset, &reading.queue.name, batch_limit) {
-                    self.push(message);
-                    if !self.has_room() || turn_began.elapsed() >= TURN {
-                        self.flush();
+                    // Not after the message: a stalled consumer would then pin a large chunk that it is done with.
+                    if !self.has_room() || (!self.pending.is_empty() && turn_began.elapsed() >= TURN) {
+                        self.flush(share.take());
                         self.wait_for_room().await;
                         turn_began = Instant::now();
                     }
+                    self.push(message);
                 }
             }
-            self.flush();
+            self.flush(share);
         }
     }
 
@@ -168,10 +175,10 @@ impl Feed {
         self.pending.push(Delivery { number: self.count, history: History::default(), message });
     }
 
-    fn flush(&mut self) {
+    fn flush(&mut self, share: Option<Share>) {
         if !self.pending.is_empty() {
             let deliveries = std::mem::take(&mut self.pending);
-            _ = self.out.send(Fed::Event(Event::Delivered { consumer: self.consumer, deliveries }));
+            _ = self.out.send(Fed::Event(Event::Delivered { consumer: self.consumer, deliveries }, share));
         }
     }
 

@@ -35,6 +35,8 @@ pub const LINGER_TIME: Duration = Duration::from_secs(1);
 pub const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// How long a method waits for its queue, and `connection.close` for the frames before it: many elections.
 pub const QUEUE_TIME: Duration = Duration::from_secs(30);
+/// How long a large message keeps its share of the node's memory, if its sender or its queue stalls.
+pub const ADMISSION_TIME: Duration = Duration::from_secs(10);
 /// How long each step of closing waits, for queues or for the peer.
 pub const CLOSE_TIME: Duration = Duration::from_secs(5);
 /// How long a connection that the broker closes waits for the confirms that it still owes.

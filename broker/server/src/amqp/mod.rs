@@ -3,6 +3,7 @@
 //! Each connection is one task. [`socket`] does its I/O, and everything else is a state machine:
 //! [`connection`] sorts frames and queue events among the [`channel`]s, which share a [`session`].
 
+mod admission;
 mod blocking;
 mod census;
 mod channel;
@@ -84,6 +85,7 @@ fn describe_node(broker: &Broker) -> Node {
     Node {
         incarnation: broker.incarnation(),
         max_message_bytes: broker.config().max_message_bytes,
+        memory: broker.runtime().memory.clone(),
         site: Box::new(move || sited.site()),
         server_properties: server_properties(&broker.cluster_name()).to_fields(),
     }

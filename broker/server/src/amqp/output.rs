@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 
 use warren_core::ids::{ConsumerId, QueueId};
 
+use crate::memory::{Spool, Spooled};
+
 /// Deliveries to one consumer that lie together in the output.
 pub struct Shipment {
     pub queue: QueueId,
@@ -17,6 +19,8 @@ pub struct Shipment {
 /// Two buffers take turns, one filling while the other drains, so a partial write moves no bytes.
 #[derive(Default)]
 pub struct Output {
+    /// What comes before both.
+    spool: Spool,
     filling: Vec<u8>,
     draining: Vec<u8>,
     drained: usize,
@@ -32,7 +36,7 @@ impl Output {
     }
 
     pub fn len(&self) -> usize {
-        self.filling.len() + self.draining.len() - self.drained
+        self.spool.len() + self.filling.len() + self.draining.len() - self.drained
     }
 
     /// At most what is unwritten and not bounded by a consumer's window.
@@ -55,6 +59,9 @@ impl Output {
     }
 
     pub fn unwritten(&mut self) -> &[u8] {
+        if !self.spool.is_empty() {
+            return self.spool.front();
+        }
         if self.drained == self.draining.len() {
             self.draining.clear();
             self.drained = 0;
@@ -65,7 +72,10 @@ impl Output {
 
     /// `count` bytes of [`Output::unwritten`] have left.
     pub fn advance(&mut self, count: usize) {
-        self.drained += count;
+        match self.spool.is_empty() {
+            true => self.drained += count,
+            false => self.spool.advance(count),
+        }
         self.written += count as u64;
     }
 
@@ -81,7 +91,8 @@ impl Output {
 
     /// Drops the bytes, for a peer that is gone. Their shipments never count as written.
     pub fn discard(&mut self) {
-        (self.filling, self.draining, self.drained) = (Vec::new(), Vec::new(), 0);
+        self.spool = Spool::default();
+        self.free_buffers();
     }
 
     pub fn shrink(&mut self) {
@@ -89,5 +100,27 @@ impl Output {
             self.discard();
             self.shipments.shrink_to_fit();
         }
+    }
+}
+
+impl Spooled for Output {
+    fn spool(&mut self) -> &mut Spool {
+        &mut self.spool
+    }
+
+    fn footprint(&self) -> usize {
+        self.filling.capacity() + self.draining.capacity()
+    }
+
+    fn progress(&self) -> (u64, u64) {
+        (self.written + self.spool.len() as u64, self.written + self.len() as u64)
+    }
+
+    fn split(&mut self) -> (&mut Spool, impl Iterator<Item = &[u8]>) {
+        (&mut self.spool, [&self.draining[self.drained..], &self.filling[..]].into_iter())
+    }
+
+    fn free_buffers(&mut self) {
+        (self.filling, self.draining, self.drained) = (Vec::new(), Vec::new(), 0);
     }
 }

@@ -35,6 +35,8 @@ pub struct Incoming {
     properties: Vec<u8>,
     /// Used only for a body of several frames.
     body: Vec<u8>,
+    /// The size of a body that the node must find memory for, or else 0.
+    announced: usize,
 }
 
 impl Incoming {
@@ -42,7 +44,12 @@ impl Incoming {
         self.expecting != Expecting::Method
     }
 
+    pub fn is_large(&self) -> bool {
+        self.announced > 0
+    }
+
     pub fn take_body(&mut self, session: &mut Session) -> Vec<u8> {
+        session.admission.end(std::mem::take(&mut self.announced));
         session.unstage(self.body.len());
         std::mem::take(&mut self.body)
     }
@@ -91,6 +98,10 @@ impl Channel {
                 }
                 overwrite(&mut incoming.properties, properties);
                 incoming.expecting = Expecting::Body { remaining: body_size as usize };
+                if body_size > limits::FRAME_MAX.into() {
+                    incoming.announced = body_size as usize;
+                    session.admission.announce(incoming.announced, session.now);
+                }
                 if body_size == 0 { self.publish(&[], session) } else { Ok(()) }
             }
             (Expecting::Body { remaining }, FrameKind::Body) => {

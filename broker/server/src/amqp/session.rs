@@ -10,6 +10,7 @@ use warren_core::metadata::{Command, Exchange, Metadata, MetadataError, Outcome,
 use warren_core::roster::Site;
 use warren_protocol::amqp091::{Properties, ReplyCode, Table};
 
+use super::admission::Admission;
 use super::consume_stream::Reading;
 use super::error::{Error, Result};
 use super::outbox::Outbox;
@@ -18,6 +19,7 @@ use super::quotas::Quota;
 use super::registry::{Login, Registration};
 use super::serial::{Serial, Serials};
 use super::{limits, names};
+use crate::memory::Memory;
 
 /// How many exchanges a connection remembers that it may publish to.
 const WRITABLE_EXCHANGES: usize = 32;
@@ -29,6 +31,7 @@ static NO_METADATA: LazyLock<Arc<Metadata>> = LazyLock::new(Arc::default);
 pub struct Node {
     pub incarnation: Incarnation,
     pub max_message_bytes: usize,
+    pub memory: Arc<Memory>,
     pub site: Box<dyn Fn() -> Site + Send + Sync>,
     /// The encoded table for `connection.start`.
     pub server_properties: Vec<u8>,
@@ -83,6 +86,7 @@ pub struct Session {
     /// Why publishers are blocked, if they are.
     pub alarm: Option<&'static str>,
     pub quota: Quota,
+    pub admission: Admission,
     pub peer_gone: bool,
 
     pub output: Output,
@@ -115,6 +119,7 @@ impl Session {
         now: Instant,
     ) -> Self {
         Self {
+            admission: Admission::new(&node.memory),
             node,
             client,
             peer: Peer { on_loopback, ..Peer::default() },

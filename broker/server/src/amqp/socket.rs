@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{sleep_until, timeout};
 use warren_cluster::client::Event;
 use warren_protocol::amqp091::{HEARTBEAT, ReplyCode};
@@ -25,6 +25,7 @@ use super::session::{Node, Session, Tally};
 use super::wait::Answer;
 use crate::broker::{Broker, Client, Status};
 use crate::directory::{Ends, Inquiry, Listing};
+use crate::memory::{Spooled, TIGHT_WINDOW, Unread};
 use crate::tls::Socket;
 
 /// A read starts small, and grows while the socket keeps filling it.
@@ -40,6 +41,7 @@ enum Wake {
     MustClose(Error),
     Inquiry(Inquiry),
     Counted,
+    Admitted(OwnedSemaphorePermit),
     /// Time has passed, or an alarm has ended.
     LookAround,
 }
@@ -54,6 +56,7 @@ struct Driver {
     feeds: Feeds,
     jobs: Jobs,
     heartbeats: Heartbeats,
+    unread: Unread,
     input: Vec<u8>,
     read_size: usize,
     /// None while the buffers are as small as they get.
@@ -70,6 +73,7 @@ pub async fn run(mut stream: Socket, peer: SocketAddr, broker: Broker, node: Arc
     let (registration, evicted) = registry.register(client.id());
     let on_loopback = ends.peer.ip().is_loopback();
     let mut driver = Driver {
+        unread: Unread::new(&node.memory),
         connection: Connection::new(Session::new(
             node,
             client.id(),
@@ -121,6 +125,7 @@ impl Driver {
                 result = reader.read_buf(&mut self.input), if reading => Wake::Read(result),
                 result = writer.write(output), if !output.is_empty() => Wake::Wrote(result),
                 events = self.client.next() => Wake::Events(events),
+                Some(permit) = self.connection.session.admission.granted() => Wake::Admitted(permit),
                 Some(fed) = self.feeds.next() => Wake::Fed(fed),
                 Some((ticket, answer)) = self.jobs.next() => Wake::JobDone(ticket, answer),
                 error = &mut must_close, if !told_to_close => Wake::MustClose(error),
@@ -142,10 +147,17 @@ impl Driver {
     }
 
     fn next_deadline(&self) -> Option<Instant> {
-        [self.connection.session.wake_at, self.heartbeats.next_tick(), self.shrink_at]
-            .into_iter()
-            .flatten()
-            .min()
+        let Session { wake_at, admission, .. } = &self.connection.session;
+        [
+            *wake_at,
+            admission.lapses_at(),
+            self.heartbeats.next_tick(),
+            self.unread.next_review(),
+            self.shrink_at,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     fn handle(&mut self, wake: Wake) {
@@ -154,6 +166,7 @@ impl Driver {
         self.connection.session.alarm = alarm_reason(status.contacts.alarms());
         self.connection.observe(now, self.broker.metadata(), status.in_contact);
         let shrink_at = *self.shrink_at.get_or_insert(now + limits::SHRINK_TIME);
+        let mut carried = None;
         match wake {
             Wake::Read(Ok(0)) => self.connection.lose("the client closed its socket"),
             Wake::Read(Err(error)) => self.connection.lose(&error.to_string()),
@@ -168,7 +181,11 @@ impl Driver {
             // Reading goes on until it fails too: the peer may have sent acks before it left.
             Wake::Wrote(_) => self.connection.session.peer_gone = true,
             Wake::Events(events) => events.into_iter().for_each(|event| self.on_event(event)),
-            Wake::Fed(Fed::Event(event)) => self.on_event(event),
+            Wake::Admitted(permit) => self.connection.on_admitted(permit),
+            Wake::Fed(Fed::Event(event, share)) => {
+                self.on_event(event);
+                carried = share;
+            }
             Wake::Fed(Fed::Started(ticket, reply)) => self.connection.on_answer(ticket, Answer::Queue(reply)),
             Wake::JobDone(ticket, answer) => self.connection.on_job_done(ticket, answer),
             Wake::MustClose(error) => self.connection.force_close(error),
@@ -194,6 +211,13 @@ impl Driver {
         if shrink_at <= now {
             self.shrink();
         }
+        if let Err(error) = self.unread.review(&mut self.connection.session.output, now) {
+            tracing::warn!(%error, "closing: the client does not read, and its output cannot be kept");
+            self.connection.lose("its output cannot be kept");
+            self.flush();
+        }
+        // Only now do the deliveries count as output.
+        drop(carried);
     }
 
     fn on_event(&mut self, event: Event) {
@@ -208,6 +232,10 @@ impl Driver {
         }
         let used = self.connection.on_input(&self.input);
         self.input.drain(..used);
+        if !self.connection.session.admission.has_room() && self.read_size > TIGHT_WINDOW {
+            self.read_size = TIGHT_WINDOW;
+            self.input.shrink_to(self.input.len() + TIGHT_WINDOW);
+        }
     }
 
     fn check_heartbeats(&mut self, now: Instant) {
@@ -269,7 +297,8 @@ impl Driver {
     async fn finish(mut self, mut stream: Socket) {
         let session = &mut self.connection.session;
         session.registration.leave();
-        drop((self.feeds, self.listing));
+        session.admission.leave();
+        drop((self.feeds, self.listing, self.client, self.unread));
         let (vhost, names) = (session.login.vhost.clone(), session.take_exclusive_queues());
         // A task of its own outlives this wait.
         let clean_up = tokio::spawn(self.jobs.clean_up(self.broker, session.client, vhost, names));
@@ -283,6 +312,7 @@ impl Driver {
         let output = &mut self.connection.session.output;
         let farewell = async {
             while output.len() > 0 {
+                output.spool().read_ahead()?;
                 let bytes = output.unwritten();
                 stream.write_all(bytes).await?;
                 let count = bytes.len();

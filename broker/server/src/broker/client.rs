@@ -7,6 +7,7 @@ use warren_cluster::client::{Event, Request};
 use warren_cluster::shard_of;
 use warren_core::ids::ClientId;
 
+use crate::memory::Share;
 use crate::runtime::{EventSender, Runtime, ShardWork};
 
 /// Requests that have been flushed are carried out even if this is dropped.
@@ -16,13 +17,15 @@ pub struct Client {
     /// For each shard that has been used, its index and the requests not yet flushed.
     outboxes: Vec<(usize, Vec<Request>)>,
     sender: EventSender,
-    events: mpsc::UnboundedReceiver<Vec<Event>>,
+    events: mpsc::UnboundedReceiver<(Vec<Event>, Share)>,
+    /// For the last events, until the caller has dealt with them and asks for more.
+    share: Option<Share>,
 }
 
 impl Client {
     pub(super) fn new(id: ClientId, runtime: Arc<Runtime>) -> Self {
         let (sender, events) = mpsc::unbounded_channel();
-        Self { id, runtime, outboxes: Vec::new(), sender, events }
+        Self { id, runtime, outboxes: Vec::new(), sender, events, share: None }
     }
 
     pub fn id(&self) -> ClientId {
@@ -46,7 +49,10 @@ impl Client {
 
     /// Cancel-safe.
     pub async fn next(&mut self) -> Vec<Event> {
-        self.events.recv().await.expect("the client keeps a sender")
+        self.share = None;
+        let (events, share) = self.events.recv().await.expect("the client keeps a sender");
+        self.share = Some(share);
+        events
     }
 }
 

@@ -190,6 +190,17 @@ impl Broker {
             .collect())
     }
 
+    /// A task of its own, as a reader without credit is not polled, and would keep its turn.
+    async fn read_in_turn(&self, log: LogReader, offset: u64, max_chunks: usize) -> Option<Vec<Placed>> {
+        let memory = self.runtime().memory.clone();
+        let read = async move {
+            let _turn = memory.stream_reads.acquire().await.ok()?;
+            memory.outgoing.room().await;
+            on_disk(&log, move |log| log.read(offset, max_chunks)).await
+        };
+        tokio::spawn(read).await.ok()?
+    }
+
     /// `None` if another node should be asked.
     pub(super) async fn look_up_here(&self, queue: QueueId, lookup: &Lookup) -> Option<Finding> {
         let mut changes = self.runtime().logs.watch(queue)?;
@@ -212,7 +223,7 @@ impl Broker {
                 let limit = if filter.is_some() { usize::MAX } else { max_chunks };
                 let read = match log.read_resident(offset, limit) {
                     Some(read) => read,
-                    None => on_disk(&log, move |log| log.read(offset, limit)).await?,
+                    None => self.read_in_turn(log.clone(), offset, limit).await?,
                 };
                 // A log that has just been dropped is empty.
                 (!read.is_empty())

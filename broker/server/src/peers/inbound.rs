@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, oneshot};
-use warren_cluster::Effect;
 use warren_cluster::wire::Lane;
 use warren_core::ids::{Incarnation, NodeId};
 use warren_tls::Service;
@@ -119,7 +118,7 @@ impl Inbound {
         let read = async {
             loop {
                 let message = frame::read(&mut stream, frame::LARGE).await?;
-                runtime.perform(Effect::received(from, message, runtime.shard_count()));
+                runtime.receive(from, message).await;
             }
         };
         tokio::select! {

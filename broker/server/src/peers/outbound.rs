@@ -14,16 +14,23 @@ use warren_core::ids::NodeId;
 
 use super::frame;
 use super::handshake::{self, Purpose, Stream};
+use crate::memory::{self, Memory, Share};
 use crate::runtime::{ControlWork, Runtime};
 
 /// Past this many waiting bytes, messages are dropped. Their senders repeat what matters.
 const MAX_WAITING: usize = 128 << 20;
+/// The same on a node with little memory, in its budgets.
+const MAX_WAITING_BUDGETS: usize = 2;
 const WRITE_BUFFER: usize = 16 << 10;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const MAX_PAUSE: Duration = Duration::from_millis(200);
 
+/// With the memory of the deliveries in it.
+type Frame = (Vec<u8>, Option<Share>);
+
 pub(super) struct Outbound {
-    frames: mpsc::UnboundedSender<Vec<u8>>,
+    frames: mpsc::UnboundedSender<Frame>,
+    memory: Arc<Memory>,
     waiting: Arc<AtomicUsize>,
     task: AbortHandle,
 }
@@ -33,14 +40,17 @@ impl Outbound {
         let (sender, frames) = mpsc::unbounded_channel();
         let waiting = Arc::new(AtomicUsize::new(0));
         let carrier = Carrier { runtime: runtime.clone(), node, lane, frames, waiting: waiting.clone() };
-        Self { frames: sender, waiting, task: runtime.peers.tokio.spawn(carrier.run()).abort_handle() }
+        let task = runtime.peers.tokio.spawn(carrier.run()).abort_handle();
+        Self { frames: sender, memory: runtime.memory.clone(), waiting, task }
     }
 
     pub fn send(&self, message: &PeerMessage) {
-        if self.waiting.load(Ordering::Relaxed) < MAX_WAITING {
+        if self.waiting.load(Ordering::Relaxed) < MAX_WAITING.min(MAX_WAITING_BUDGETS * self.memory.budget())
+        {
             let frame = frame::encode(message);
             self.waiting.fetch_add(frame.len(), Ordering::Relaxed);
-            _ = self.frames.send(frame);
+            let delivered = Some(memory::delivered_by_peer(message)).filter(|&size| size > 0);
+            _ = self.frames.send((frame, delivered.map(|size| self.memory.outgoing.count(size))));
         }
     }
 }
@@ -55,7 +65,7 @@ struct Carrier {
     runtime: Arc<Runtime>,
     node: NodeId,
     lane: Lane,
-    frames: mpsc::UnboundedReceiver<Vec<u8>>,
+    frames: mpsc::UnboundedReceiver<Frame>,
     waiting: Arc<AtomicUsize>,
 }
 
@@ -86,15 +96,18 @@ impl Carrier {
         }
     }
 
-    async fn next(&mut self) -> Option<Vec<u8>> {
-        self.frames.recv().await.inspect(|frame| _ = self.waiting.fetch_sub(frame.len(), Ordering::Relaxed))
+    async fn next(&mut self) -> Option<Frame> {
+        self.frames
+            .recv()
+            .await
+            .inspect(|(frame, _)| _ = self.waiting.fetch_sub(frame.len(), Ordering::Relaxed))
     }
 
-    fn try_next(&mut self) -> Option<Vec<u8>> {
+    fn try_next(&mut self) -> Option<Frame> {
         self.frames
             .try_recv()
             .ok()
-            .inspect(|frame| _ = self.waiting.fetch_sub(frame.len(), Ordering::Relaxed))
+            .inspect(|(frame, _)| _ = self.waiting.fetch_sub(frame.len(), Ordering::Relaxed))
     }
 
     /// Returns the connection and the peer's boot.
@@ -127,7 +140,7 @@ impl Carrier {
         result
     }
 
-    async fn carry(&mut self, mut stream: Stream, boot: u64, mut next: Option<Vec<u8>>) -> io::Result<()> {
+    async fn carry(&mut self, mut stream: Stream, boot: u64, mut next: Option<Frame>) -> io::Result<()> {
         let (mut reader, writer) = stream.split();
         let (node, mut statuses) = (self.node, self.runtime.status.subscribe());
         let since = statuses.borrow().contacts.get(node).since;
@@ -139,7 +152,7 @@ impl Carrier {
         let mut writer = BufWriter::with_capacity(WRITE_BUFFER, writer);
         let write = async {
             loop {
-                while let Some(frame) = next.take().or_else(|| self.try_next()) {
+                while let Some((frame, _share)) = next.take().or_else(|| self.try_next()) {
                     writer.write_all(&frame).await?;
                 }
                 writer.flush().await?;

@@ -12,6 +12,7 @@ use std::sync::{Arc, mpsc};
 use arc_swap::ArcSwap;
 use tokio::sync::{oneshot, watch};
 use warren_cluster::client::{Event, Request};
+use warren_cluster::wire::PeerMessage;
 use warren_cluster::{Append, ChangeError, Control, ControlInput, Effect, Node, Shard, ShardInput, Status};
 use warren_core::ids::{ClientId, Incarnation};
 use warren_core::metadata::{Command, Metadata, Outcome};
@@ -20,11 +21,13 @@ use warren_storage::segment::Job;
 
 use crate::alarms::{Monitor, Thresholds};
 use crate::config::Config;
+use crate::memory::{self, Memory, Share};
 use crate::peers::Peers;
 pub use logs::Logs;
 use threads::Watchdog;
 
-pub type EventSender = tokio::sync::mpsc::UnboundedSender<Vec<Event>>;
+/// With the events comes the memory of their deliveries.
+pub type EventSender = tokio::sync::mpsc::UnboundedSender<(Vec<Event>, Share)>;
 type Inspection<T> = Box<dyn FnOnce(&T) + Send>;
 
 pub enum ControlWork {
@@ -35,8 +38,14 @@ pub enum ControlWork {
 
 pub enum ShardWork {
     Input(ShardInput),
-    Requests { client: ClientId, events: EventSender, requests: Vec<Request> },
+    Requests {
+        client: ClientId,
+        events: EventSender,
+        requests: Vec<Request>,
+    },
     Forget(ClientId),
+    /// The memory of deliveries in the input before it, kept until they have been passed on.
+    Carry(Share),
     Inspect(Inspection<Shard>),
 }
 
@@ -56,6 +65,7 @@ pub struct Runtime {
     pub me: Incarnation,
     pub peers: Peers,
     pub thresholds: Thresholds,
+    pub memory: Arc<Memory>,
     /// The same as `metadata_changes` holds, readable without a lock.
     pub metadata: ArcSwap<Metadata>,
     pub metadata_changes: watch::Sender<Arc<Metadata>>,
@@ -77,10 +87,12 @@ impl Runtime {
         let (log_sender, log_inbox) = mpsc::channel();
         let (segment_sender, segment_inbox) = mpsc::channel();
         let (shard_senders, shard_inboxes): (Vec<_>, Vec<_>) = shards.iter().map(|_| mpsc::channel()).unzip();
+        let thresholds = Thresholds::of(config);
         let runtime = Arc::new(Self {
             me,
             peers: Peers::new(config.cluster_secret.clone()),
-            thresholds: Thresholds::of(config),
+            thresholds,
+            memory: Arc::new(Memory::new(thresholds.memory, &config.data_dir)),
             metadata: ArcSwap::default(),
             metadata_changes: watch::Sender::default(),
             status: watch::Sender::new(control.status().clone()),
@@ -153,6 +165,19 @@ impl Runtime {
             Effect::Events { .. } | Effect::Answer { .. } => {
                 unreachable!("delivered by the thread that made it")
             }
+        }
+    }
+
+    /// Takes a peer's message. One with deliveries waits a while for memory, and so slows its sender.
+    pub async fn receive(self: &Arc<Self>, from: Incarnation, message: PeerMessage) {
+        let (outgoing, delivered) = (&self.memory.outgoing, memory::delivered_by_peer(&message));
+        match Effect::received(from, message, self.shard_count()) {
+            Effect::Shard(shard, input) if delivered > 0 => {
+                let share = tokio::time::timeout(memory::PEER_PATIENCE, outgoing.take(delivered)).await;
+                self.to_shard(shard, ShardWork::Input(input));
+                self.to_shard(shard, ShardWork::Carry(share.unwrap_or_else(|_| outgoing.count(delivered))));
+            }
+            effect => self.perform(effect),
         }
     }
 

@@ -13,6 +13,7 @@ use warren_storage::{Disk, Result};
 
 use super::{ControlWork, LogWork, Runtime, ShardWork};
 use crate::alarms::Monitor;
+use crate::memory::delivered_by_events;
 use crate::system::now;
 
 /// The most inputs between two flushes, which bounds how long the first one waits.
@@ -119,12 +120,16 @@ pub(super) fn run_shard(
 ) -> Result<()> {
     let mut ticker = Ticker(Instant::now());
     let mut clients = HashMap::new();
+    let (outgoing, (carry, carried)) = (&runtime.memory.outgoing, std::sync::mpsc::channel());
+    let gauge = outgoing.clone();
+    shard
+        .pace_deliveries(Box::new(move |size| gauge.try_take(size).is_some_and(|it| carry.send(it).is_ok())));
     loop {
         let timer =
             shard.next_timer().map_or(Duration::MAX, |at| Duration::from_millis(at.saturating_sub(now())));
         let works = batch(inbox, ticker.remaining().min(timer));
         runtime.watchdog.watch(index + 1, || {
-            let (now, mut inspections) = (now(), Vec::new());
+            let (now, mut inspections, mut shares) = (now(), Vec::new(), Vec::new());
             for work in works {
                 match work {
                     ShardWork::Input(input) => shard.handle(input, now)?,
@@ -133,6 +138,7 @@ pub(super) fn run_shard(
                         shard.handle(ShardInput::Requests { client, requests }, now)?;
                     }
                     ShardWork::Forget(client) => _ = clients.remove(&client),
+                    ShardWork::Carry(share) => shares.push(share),
                     ShardWork::Inspect(look) => inspections.push(look),
                 }
             }
@@ -142,11 +148,14 @@ pub(super) fn run_shard(
             for effect in shard.flush(now)? {
                 match effect {
                     Effect::Events { client, events } => {
-                        _ = clients.get(&client).map(|client| client.send(events))
+                        let share = outgoing.count(delivered_by_events(&events));
+                        _ = clients.get(&client).map(|client| client.send((events, share)))
                     }
                     effect => runtime.perform(effect),
                 }
             }
+            // The deliveries count again where they have gone.
+            shares.into_iter().chain(carried.try_iter()).for_each(drop);
             inspections.into_iter().for_each(|look| look(&shard));
             Ok(())
         })?;

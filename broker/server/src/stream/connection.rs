@@ -54,12 +54,12 @@ impl Connection {
         let mut output = Output::default();
         output.send(&ServerFrame::Response(open, Ok(Body::Properties(properties))));
         Self {
+            outbox: Outbox::new(client, &node.broker.runtime().memory),
             node,
             profile,
             now: Instant::now(),
             delivers_v2: false,
             output,
-            outbox: Outbox::new(client),
             publishers: BTreeMap::new(),
             run: None,
             throttled_until: None,

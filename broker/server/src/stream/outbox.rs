@@ -10,6 +10,7 @@ use warren_protocol::stream::Correlation;
 use super::limits;
 use super::publishers::Sent;
 use crate::broker::Client;
+use crate::memory::{Memory, Share, TIGHT_WINDOW};
 
 /// Bounds the count of small requests.
 const REQUEST_COST: usize = 512;
@@ -29,15 +30,18 @@ pub struct Outbox {
     /// Each with its cost.
     unanswered: HashMap<Ticket, (usize, Purpose)>,
     unanswered_cost: usize,
+    /// Of the node's budget for publishes.
+    share: Share,
     has_alarm: bool,
     /// Appends that wait for an alarm to end. They count as unanswered.
     held: Vec<Request>,
 }
 
 impl Outbox {
-    pub fn new(client: Client) -> Self {
+    pub fn new(client: Client, memory: &Memory) -> Self {
         let (unanswered, held) = Default::default();
-        Self { client, last_ticket: 0, unanswered, unanswered_cost: 0, has_alarm: false, held }
+        let share = memory.incoming.count(0);
+        Self { client, last_ticket: 0, unanswered, unanswered_cost: 0, share, has_alarm: false, held }
     }
 
     pub fn client(&self) -> ClientId {
@@ -54,6 +58,7 @@ impl Outbox {
     }
 
     pub fn flush(&mut self) {
+        self.share.set(self.unanswered_cost);
         self.client.flush();
     }
 
@@ -69,8 +74,12 @@ impl Outbox {
     }
 
     pub fn has_room(&self) -> bool {
-        self.unanswered_cost
-            < if self.is_blocked() { limits::BLOCKED_BYTES } else { limits::UNANSWERED_BYTES }
+        let limit = match self.is_blocked() {
+            true => limits::BLOCKED_BYTES,
+            false if self.share.gauge().has_room() => limits::UNANSWERED_BYTES,
+            false => TIGHT_WINDOW,
+        };
+        self.unanswered_cost < limit
     }
 
     pub fn awaits_answers(&self) -> bool {

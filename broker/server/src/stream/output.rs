@@ -6,16 +6,23 @@ use std::io::IoSlice;
 use bytes::{Buf, Bytes};
 use warren_protocol::stream::{Chunk, ServerFrame};
 
+use crate::memory::{Spool, Spooled};
+
 /// A smaller chunk is cheaper to copy than to give a slice of its own.
 const COPY_BELOW: usize = 4096;
 
 #[derive(Default)]
 pub struct Output {
+    /// What comes before the parts.
+    spool: Spool,
     /// None is empty.
     parts: VecDeque<Bytes>,
     parts_size: usize,
+    /// How much has been cut off the first part.
+    front_written: usize,
     /// What follows the parts.
     tail: Vec<u8>,
+    written: u64,
 }
 
 impl Output {
@@ -47,28 +54,60 @@ impl Output {
 
 impl Buf for Output {
     fn remaining(&self) -> usize {
-        self.parts_size + self.tail.len()
+        self.spool.len() + self.parts_size + self.tail.len()
     }
 
     fn chunk(&self) -> &[u8] {
+        if !self.spool.is_empty() {
+            return self.spool.front();
+        }
         self.parts.front().map_or(&self.tail, |part| part)
     }
 
     fn chunks_vectored<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> usize {
-        let parts = self.parts.iter().map(|part| &part[..]).chain([&self.tail[..]]);
+        let in_memory = self.parts.iter().map(|part| &part[..]).chain([&self.tail[..]]);
+        let parts = [self.spool.front()].into_iter().chain(in_memory.take_while(|_| self.spool.is_empty()));
         let filled = slices.iter_mut().zip(parts.filter(|part| !part.is_empty()));
         filled.map(|(slice, part)| *slice = IoSlice::new(part)).count()
     }
 
     fn advance(&mut self, mut count: usize) {
+        self.written += count as u64;
+        if !self.spool.is_empty() {
+            return self.spool.advance(count);
+        }
         if count > self.parts_size {
             self.seal_tail();
         }
         self.parts_size -= count;
         while let Some(part) = self.parts.pop_front_if(|part| part.len() <= count) {
-            count -= part.len();
+            (count, self.front_written) = (count - part.len(), 0);
         }
+        self.front_written += count;
         self.parts.front_mut().into_iter().for_each(|part| part.advance(count));
+    }
+}
+
+impl Spooled for Output {
+    fn spool(&mut self) -> &mut Spool {
+        &mut self.spool
+    }
+
+    /// A part that is partly written still keeps all of its chunk.
+    fn footprint(&self) -> usize {
+        self.parts_size + self.front_written + self.tail.capacity()
+    }
+
+    fn progress(&self) -> (u64, u64) {
+        (self.written + self.spool.len() as u64, self.written + self.remaining() as u64)
+    }
+
+    fn split(&mut self) -> (&mut Spool, impl Iterator<Item = &[u8]>) {
+        (&mut self.spool, self.parts.iter().map(|part| &part[..]).chain([&self.tail[..]]))
+    }
+
+    fn free_buffers(&mut self) {
+        (self.parts, self.parts_size, self.front_written, self.tail) = Default::default();
     }
 }
 

@@ -25,6 +25,7 @@ use crate::amqp::{Heartbeats, Verdict};
 use crate::broker::Status;
 use crate::broker::streams::ReadError;
 use crate::directory::{Ends, Inquiry, Listing};
+use crate::memory::{Spooled, TIGHT_WINDOW, Unread};
 use crate::tls::Socket;
 
 /// A read starts small, and grows while the socket keeps filling it.
@@ -49,6 +50,7 @@ struct Driver {
     listing: Listing,
     metadata_changes: watch::Receiver<Arc<Metadata>>,
     heartbeats: Heartbeats,
+    unread: Unread,
     input: Vec<u8>,
     read_size: usize,
     /// None while the buffers are as small as they get.
@@ -82,6 +84,7 @@ async fn converse(stream: &mut Socket, peer: SocketAddr, node: Arc<Node>) -> io:
         connection: Connection::new(node, profile, client, open),
         metadata_changes: broker.metadata_changes(),
         heartbeats: Heartbeats::default(),
+        unread: Unread::new(&broker.runtime().memory),
         input,
         read_size: SMALLEST_READ,
         shrink_at: None,
@@ -100,7 +103,12 @@ async fn converse(stream: &mut Socket, peer: SocketAddr, node: Arc<Node>) -> io:
 
 async fn take_leave(mut stream: Socket, mut output: Output) {
     let farewell = async {
-        stream.write_all_buf(&mut output).await?;
+        while output.has_remaining() {
+            output.spool().read_ahead()?;
+            if stream.write_buf(&mut output).await? == 0 {
+                return Err(io::ErrorKind::WriteZero.into());
+            }
+        }
         stream.shutdown().await?;
         // Closing with input unread would send a reset, which can destroy what the peer has yet to read.
         tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
@@ -168,6 +176,7 @@ impl Driver {
             self.connection.throttled_until,
             subscriptions.next_deadline(),
             self.heartbeats.next_tick(),
+            self.unread.next_review(),
             self.shrink_at,
         ]
         .into_iter()
@@ -204,6 +213,10 @@ impl Driver {
         self.input.drain(..used);
         self.check_heartbeats();
         self.connection.outbox.flush();
+        if let Err(error) = self.unread.review(&mut self.connection.output, self.connection.now) {
+            tracing::warn!(%error, "closing: the client does not read, and its output cannot be kept");
+            self.connection.hang_up("its output cannot be kept");
+        }
         if self.shrink_at.take_if(|at| *at <= self.connection.now).is_some() {
             self.connection.outbox.shrink();
             self.input.shrink_to(SMALLEST_READ);
@@ -215,6 +228,10 @@ impl Driver {
         self.heartbeats.note_heard();
         if self.input.len() == self.input.capacity() {
             self.read_size = (self.read_size * 16).min(LARGEST_READ);
+        }
+        if !self.connection.broker().runtime().memory.incoming.has_room() {
+            self.read_size = self.read_size.min(TIGHT_WINDOW);
+            self.input.shrink_to(self.input.len() + TIGHT_WINDOW);
         }
         if self.read_size > SMALLEST_READ {
             self.shrink_at = Some(self.connection.now + limits::SHRINK_TIME);

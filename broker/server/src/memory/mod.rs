@@ -1,0 +1,95 @@
+//! The node's budgets for messages that are on their way in or out.
+//!
+//! Each connection has limits of its own, but nothing bounds their sum, and the memory alarm comes too late
+//! for a burst. These budgets do: past them, publishers and deliveries wait.
+
+mod gauge;
+mod spool;
+mod unread;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use warren_cluster::client::Event;
+use warren_cluster::wire::{Notice, PeerMessage, QueueMessage};
+use warren_core::queue::Delivery;
+
+pub use gauge::{Gauge, Share};
+pub use spool::Spool;
+pub use unread::{Spooled, Unread};
+
+/// Each budget is this fraction of the memory alarm's threshold: a message is copied a few times on its way.
+const BUDGET_DIVISOR: u64 = 10;
+const SMALLEST_BUDGET: u64 = 4 << 20;
+const LARGEST_BUDGET: u64 = 1 << 30;
+/// What a connection may have unanswered, and read at once, while the budget for publishes is spent.
+pub const TIGHT_WINDOW: usize = 32 << 10;
+/// How long a peer's deliveries wait for room. Not for ever: two nodes may each be full of the other's.
+pub const PEER_PATIENCE: Duration = Duration::from_millis(250);
+/// A stream's chunk can be this large, and its size is not known before it is read.
+const LIKELY_LARGEST_CHUNK: usize = 16 << 20;
+
+pub struct Memory {
+    /// Publishes that their queues have not answered.
+    pub incoming: Arc<Gauge>,
+    /// Deliveries, from when they are read until their socket or a [`Spool`] has them.
+    pub outgoing: Arc<Gauge>,
+    pub stream_reads: Semaphore,
+    /// A permit for each byte of the large messages that are being taken in.
+    large_messages: Arc<Semaphore>,
+    budget: usize,
+    spool_directory: PathBuf,
+}
+
+impl Memory {
+    pub fn new(alarm_threshold: u64, spool_directory: &Path) -> Self {
+        let budget = (alarm_threshold / BUDGET_DIVISOR).clamp(SMALLEST_BUDGET, LARGEST_BUDGET) as usize;
+        Self {
+            incoming: Gauge::new(budget),
+            outgoing: Gauge::new(budget),
+            stream_reads: Semaphore::new(budget.div_ceil(LIKELY_LARGEST_CHUNK)),
+            large_messages: Arc::new(Semaphore::new(budget)),
+            budget,
+            spool_directory: spool_directory.to_owned(),
+        }
+    }
+
+    pub fn budget(&self) -> usize {
+        self.budget
+    }
+
+    /// Fails if others are waiting. A message larger than the budget takes all of it.
+    pub fn try_admit(&self, size: usize) -> Option<OwnedSemaphorePermit> {
+        self.large_messages.clone().try_acquire_many_owned(size.min(self.budget) as u32).ok()
+    }
+
+    /// First come, first served, so keep polling it or drop it.
+    pub fn admit(&self, size: usize) -> impl Future<Output = OwnedSemaphorePermit> + use<> {
+        let permit = self.large_messages.clone().acquire_many_owned(size.min(self.budget) as u32);
+        async { permit.await.expect("the semaphore is never closed") }
+    }
+}
+
+fn size_of_deliveries(deliveries: &[Delivery]) -> usize {
+    deliveries.iter().map(|delivery| delivery.message.as_bytes().len()).sum()
+}
+
+/// The bytes of the messages that these deliver.
+pub fn delivered_by_events(events: &[Event]) -> usize {
+    let size = |event: &Event| match event {
+        Event::Delivered { deliveries, .. } => size_of_deliveries(deliveries),
+        _ => 0,
+    };
+    events.iter().map(size).sum()
+}
+
+pub fn delivered_by_peer(message: &PeerMessage) -> usize {
+    let PeerMessage::Queue(_, QueueMessage::Response(response)) = message else { return 0 };
+    let size = |notice: &Notice| match notice {
+        Notice::Delivered { deliveries, .. } => size_of_deliveries(deliveries),
+        _ => 0,
+    };
+    response.notices.iter().map(size).sum()
+}
