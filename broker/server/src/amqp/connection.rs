@@ -96,6 +96,11 @@ impl Connection {
         }
     }
 
+    /// Input that has been read, and has not gone to a queue or a transaction.
+    pub fn unfinished_bytes(&self) -> usize {
+        if self.channels_are_live() { self.held_bytes + self.session.unfinished_bytes } else { 0 }
+    }
+
     /// Whether the peer may leave unnoticed unless something is written to it.
     pub fn needs_probing(&self) -> bool {
         self.blocked || (matches!(self.phase, Phase::Open) && !self.wants_input())

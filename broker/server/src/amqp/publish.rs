@@ -15,6 +15,9 @@ use super::serial::Serial;
 use super::session::Session;
 use super::{limits, reply_to};
 
+/// Larger properties count as part of an unfinished message, and their buffer is not used again.
+const KEPT_PROPERTIES: usize = 2048;
+
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Expecting {
     #[default]
@@ -37,6 +40,8 @@ pub struct Incoming {
     body: Vec<u8>,
     /// The size of a body that the node must find memory for, or else 0.
     announced: usize,
+    /// What counts toward the connection's unfinished messages.
+    staged: usize,
 }
 
 impl Incoming {
@@ -50,8 +55,16 @@ impl Incoming {
 
     pub fn take_body(&mut self, session: &mut Session) -> Vec<u8> {
         session.admission.end(std::mem::take(&mut self.announced));
-        session.unstage(self.body.len());
+        session.unstage(self.staged);
+        session.unfinished_bytes -= std::mem::take(&mut self.staged);
         std::mem::take(&mut self.body)
+    }
+
+    fn stage(&mut self, bytes: usize, session: &mut Session) -> Result {
+        session.stage(bytes)?;
+        session.unfinished_bytes += bytes;
+        self.staged += bytes;
+        Ok(())
     }
 
     pub fn shrink(&mut self) {
@@ -96,29 +109,28 @@ impl Channel {
                     let detail = format!("message size {body_size} is larger than configured max size {max}");
                     return Err(Error::precondition(detail));
                 }
+                if properties.len() > KEPT_PROPERTIES {
+                    incoming.stage(properties.len(), session)?;
+                }
                 overwrite(&mut incoming.properties, properties);
                 incoming.expecting = Expecting::Body { remaining: body_size as usize };
                 if body_size > limits::FRAME_MAX.into() {
                     incoming.announced = body_size as usize;
                     session.admission.announce(incoming.announced, session.now);
                 }
-                if body_size == 0 { self.publish(&[], session) } else { Ok(()) }
+                if body_size == 0 { self.finish(Some(&[]), session) } else { Ok(()) }
             }
             (Expecting::Body { remaining }, FrameKind::Body) => {
                 let Some(remaining) = remaining.checked_sub(frame.payload.len()) else {
                     return Err(Error::new(ReplyCode::FrameError, "the body is longer than its header says"));
                 };
                 if remaining == 0 && incoming.body.is_empty() {
-                    return self.publish(frame.payload, session);
+                    return self.finish(Some(frame.payload), session);
                 }
-                session.stage(frame.payload.len())?;
+                incoming.stage(frame.payload.len(), session)?;
                 incoming.body.extend_from_slice(frame.payload);
                 incoming.expecting = Expecting::Body { remaining };
-                if remaining > 0 {
-                    return Ok(());
-                }
-                let body = incoming.take_body(session);
-                self.publish(&body, session)
+                if remaining > 0 { Ok(()) } else { self.finish(None, session) }
             }
             (expecting, kind) => {
                 let expected = match expecting {
@@ -132,6 +144,16 @@ impl Channel {
                 ))
             }
         }
+    }
+
+    /// `only_frame` is the body, unless that has been gathered from several frames.
+    fn finish(&mut self, only_frame: Option<&[u8]>, session: &mut Session) -> Result {
+        let gathered = self.incoming.take_body(session);
+        let result = self.publish(only_frame.unwrap_or(&gathered), session);
+        if self.incoming.properties.capacity() > KEPT_PROPERTIES {
+            self.incoming.properties = Vec::new();
+        }
+        result
     }
 
     fn publish(&mut self, body: &[u8], session: &mut Session) -> Result {

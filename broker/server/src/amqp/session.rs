@@ -105,6 +105,8 @@ pub struct Session {
     pub routes: Vec<QueueId>,
     writable: Vec<Arc<Exchange>>,
     staged_bytes: usize,
+    /// The part of that which is in unfinished messages.
+    pub unfinished_bytes: usize,
     /// Every exclusive queue that this connection owns, and perhaps some that are gone.
     exclusive_queues: BTreeSet<String>,
     prune_exclusive_at: usize,
@@ -147,6 +149,7 @@ impl Session {
             routes: Vec::new(),
             writable: Vec::new(),
             staged_bytes: 0,
+            unfinished_bytes: 0,
             exclusive_queues: BTreeSet::new(),
             prune_exclusive_at: 0,
         }

@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{sleep_until, timeout};
 use warren_cluster::client::Event;
-use warren_protocol::amqp091::{HEARTBEAT, ReplyCode};
+use warren_protocol::amqp091::{HEARTBEAT, MethodId, ReplyCode};
 
 use super::blocking::alarm_reason;
 use super::connection::{Connection, Phase};
@@ -25,7 +25,7 @@ use super::session::{Node, Session, Tally};
 use super::wait::Answer;
 use crate::broker::{Broker, Client, Status};
 use crate::directory::{Ends, Inquiry, Listing};
-use crate::memory::{Spooled, TIGHT_WINDOW, Unread};
+use crate::memory::{Spooled, TIGHT_WINDOW, Unfinished, Unread};
 use crate::tls::Socket;
 
 /// A read starts small, and grows while the socket keeps filling it.
@@ -57,6 +57,7 @@ struct Driver {
     jobs: Jobs,
     heartbeats: Heartbeats,
     unread: Unread,
+    unfinished: Unfinished,
     input: Vec<u8>,
     read_size: usize,
     /// None while the buffers are as small as they get.
@@ -74,6 +75,7 @@ pub async fn run(mut stream: Socket, peer: SocketAddr, broker: Broker, node: Arc
     let on_loopback = ends.peer.ip().is_loopback();
     let mut driver = Driver {
         unread: Unread::new(&node.memory),
+        unfinished: Unfinished::new(&node.memory),
         connection: Connection::new(Session::new(
             node,
             client.id(),
@@ -202,6 +204,11 @@ impl Driver {
         if self.connection.session.wake_at.is_some_and(|deadline| deadline <= now) {
             self.connection.on_deadline();
         }
+        if !self.unfinished.set(self.input.len() + self.connection.unfinished_bytes()) {
+            self.connection.fail(&Error::new(ReplyCode::ResourceError, Unfinished::REFUSAL), MethodId::default());
+            self.connection.stop_awaiting_peer();
+            self.input = Vec::new();
+        }
         self.check_heartbeats(now);
         self.flush();
         if self.heartbeats.next_tick().is_none() {
@@ -227,7 +234,7 @@ impl Driver {
 
     fn on_read(&mut self) {
         self.heartbeats.note_heard();
-        if self.input.len() == self.input.capacity() {
+        if self.input.len() == self.input.capacity() && self.listing.is_some() {
             self.read_size = (self.read_size * 16).min(LARGEST_READ);
         }
         let used = self.connection.on_input(&self.input);
@@ -298,7 +305,7 @@ impl Driver {
         let session = &mut self.connection.session;
         session.registration.leave();
         session.admission.leave();
-        drop((self.feeds, self.listing, self.client, self.unread));
+        drop((self.feeds, self.listing, self.client, self.unread, self.unfinished, self.input));
         let (vhost, names) = (session.login.vhost.clone(), session.take_exclusive_queues());
         // A task of its own outlives this wait.
         let clean_up = tokio::spawn(self.jobs.clean_up(self.broker, session.client, vhost, names));

@@ -70,6 +70,10 @@ impl Share {
         &self.gauge
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn set(&mut self, bytes: usize) {
         let Gauge { used, budget, relieved } = &*self.gauge;
         let before = std::mem::replace(&mut self.bytes, bytes);

@@ -24,6 +24,8 @@ pub use unread::{Spooled, Unread};
 const BUDGET_DIVISOR: u64 = 10;
 const SMALLEST_BUDGET: u64 = 4 << 20;
 const LARGEST_BUDGET: u64 = 1 << 30;
+/// The budget for unfinished input, in ordinary budgets.
+const UNFINISHED_BUDGETS: usize = 5;
 /// What a connection may have unanswered, and read at once, while the budget for publishes is spent.
 pub const TIGHT_WINDOW: usize = 32 << 10;
 /// How long a peer's deliveries wait for room. Not for ever: two nodes may each be full of the other's.
@@ -36,6 +38,8 @@ pub struct Memory {
     pub incoming: Arc<Gauge>,
     /// Deliveries, from when they are read until their socket or a [`Spool`] has them.
     pub outgoing: Arc<Gauge>,
+    /// Parts of frames and messages, and frames that wait. Waiting would not finish them, so see [`Unfinished`].
+    unfinished: Arc<Gauge>,
     pub stream_reads: Semaphore,
     /// A permit for each byte of the large messages that are being taken in.
     large_messages: Arc<Semaphore>,
@@ -44,11 +48,12 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn new(alarm_threshold: u64, spool_directory: &Path) -> Self {
+    pub fn new(alarm_threshold: u64, max_message_bytes: usize, spool_directory: &Path) -> Self {
         let budget = (alarm_threshold / BUDGET_DIVISOR).clamp(SMALLEST_BUDGET, LARGEST_BUDGET) as usize;
         Self {
             incoming: Gauge::new(budget),
             outgoing: Gauge::new(budget),
+            unfinished: Gauge::new((UNFINISHED_BUDGETS * budget).max(2 * max_message_bytes)),
             stream_reads: Semaphore::new(budget.div_ceil(LIKELY_LARGEST_CHUNK)),
             large_messages: Arc::new(Semaphore::new(budget)),
             budget,
@@ -69,6 +74,25 @@ impl Memory {
     pub fn admit(&self, size: usize) -> impl Future<Output = OwnedSemaphorePermit> + use<> {
         let permit = self.large_messages.clone().acquire_many_owned(size.min(self.budget) as u32);
         async { permit.await.expect("the semaphore is never closed") }
+    }
+}
+
+/// One connection's input that it cannot pass on yet.
+pub struct Unfinished(Share);
+
+impl Unfinished {
+    pub const REFUSAL: &str = "the node has no memory left for unfinished frames and messages";
+
+    pub fn new(memory: &Memory) -> Self {
+        Self(memory.unfinished.count(0))
+    }
+
+    /// False means that the connection must end. One that holds little, or no more than before, never has to.
+    pub fn set(&mut self, bytes: usize) -> bool {
+        let is_growing = bytes > self.0.bytes().max(TIGHT_WINDOW / 8);
+        let is_allowed = !is_growing || self.0.gauge().has_room();
+        self.0.set(bytes);
+        is_allowed
     }
 }
 

@@ -92,7 +92,7 @@ impl Runtime {
             me,
             peers: Peers::new(config.cluster_secret.clone()),
             thresholds,
-            memory: Arc::new(Memory::new(thresholds.memory, &config.data_dir)),
+            memory: Arc::new(Memory::new(thresholds.memory, config.max_message_bytes, &config.data_dir)),
             metadata: ArcSwap::default(),
             metadata_changes: watch::Sender::default(),
             status: watch::Sender::new(control.status().clone()),

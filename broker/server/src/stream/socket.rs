@@ -14,7 +14,7 @@ use tokio::task::JoinError;
 use tokio::time::{sleep_until, timeout};
 use warren_cluster::client::Event;
 use warren_core::metadata::Metadata;
-use warren_protocol::stream::ServerFrame;
+use warren_protocol::stream::{Code, ServerFrame};
 
 use super::connection::Connection;
 use super::handshake::Handshake;
@@ -25,7 +25,7 @@ use crate::amqp::{Heartbeats, Verdict};
 use crate::broker::Status;
 use crate::broker::streams::ReadError;
 use crate::directory::{Ends, Inquiry, Listing};
-use crate::memory::{Spooled, TIGHT_WINDOW, Unread};
+use crate::memory::{Spooled, TIGHT_WINDOW, Unfinished, Unread};
 use crate::tls::Socket;
 
 /// A read starts small, and grows while the socket keeps filling it.
@@ -51,6 +51,7 @@ struct Driver {
     metadata_changes: watch::Receiver<Arc<Metadata>>,
     heartbeats: Heartbeats,
     unread: Unread,
+    unfinished: Unfinished,
     input: Vec<u8>,
     read_size: usize,
     /// None while the buffers are as small as they get.
@@ -85,6 +86,7 @@ async fn converse(stream: &mut Socket, peer: SocketAddr, node: Arc<Node>) -> io:
         metadata_changes: broker.metadata_changes(),
         heartbeats: Heartbeats::default(),
         unread: Unread::new(&broker.runtime().memory),
+        unfinished: Unfinished::new(&broker.runtime().memory),
         input,
         read_size: SMALLEST_READ,
         shrink_at: None,
@@ -211,6 +213,10 @@ impl Driver {
         self.connection.announce_losses();
         let used = self.connection.on_input(&self.input);
         self.input.drain(..used);
+        if !self.unfinished.set(self.input.len()) {
+            self.connection.fail(Code::InternalError, Unfinished::REFUSAL);
+            self.input = Vec::new();
+        }
         self.check_heartbeats();
         self.connection.outbox.flush();
         if let Err(error) = self.unread.review(&mut self.connection.output, self.connection.now) {
