@@ -45,10 +45,11 @@ def skip_on_rabbitmq(request, nodes, is_warren):
 
 
 @pytest.fixture(autouse=True)
-def fail_instead_of_hanging():
+def fail_instead_of_hanging(request):
     # pika waits for a reply for ever.
-    signal.signal(signal.SIGALRM, lambda *_: pytest.fail(f"no end after {HANG_SECONDS} s"))
-    signal.setitimer(signal.ITIMER_REAL, HANG_SECONDS, 10)
+    (seconds,) = request.node.get_closest_marker("patience", pytest.mark.patience(HANG_SECONDS)).args
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail(f"no end after {seconds} s"))
+    signal.setitimer(signal.ITIMER_REAL, seconds, 10)
     yield
     signal.setitimer(signal.ITIMER_REAL, 0)
 

@@ -205,7 +205,8 @@ impl Driver {
             self.connection.on_deadline();
         }
         if !self.unfinished.set(self.input.len() + self.connection.unfinished_bytes()) {
-            self.connection.fail(&Error::new(ReplyCode::ResourceError, Unfinished::REFUSAL), MethodId::default());
+            self.connection
+                .fail(&Error::new(ReplyCode::ResourceError, Unfinished::REFUSAL), MethodId::default());
             self.connection.stop_awaiting_peer();
             self.input = Vec::new();
         }

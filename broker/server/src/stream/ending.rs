@@ -7,6 +7,7 @@ use warren_protocol::stream::{Body, Code, Correlation, Secret, ServerFrame};
 use super::connection::Connection;
 use super::handshake::{authenticate, check_vhost_access, delay_of};
 use super::limits;
+use crate::memory::Unfinished;
 
 pub struct Ending {
     manner: Manner,
@@ -45,7 +46,11 @@ impl Connection {
     /// For a frame that the connection cannot go on from.
     pub fn fail(&mut self, code: Code, cause: &str) {
         tracing::info!(cause, "closing the connection after a bad frame");
-        let reason = if code == Code::FrameTooLarge { "frame too large" } else { "unknown frame" };
+        let reason = match code {
+            Code::FrameTooLarge => "frame too large",
+            Code::InternalError => Unfinished::REFUSAL,
+            _ => "unknown frame",
+        };
         self.end(Manner::Orderly(Some(ServerFrame::Close { code, reason })), limits::LAST_ANSWERS_TIME);
     }
 
