@@ -116,6 +116,7 @@ class Trial:
         if step.with_backlog:
             queues = self._workload.of_type(QueueType.QUORUM, QueueType.CLASSIC)
             await self._workload.build_backlog(self._rng.choice(queues))
+        self._workload.hold_some()
         healers = []
         for fault in step.faults:
             healers.append((fault.kind, await self._begin(fault)))

@@ -126,6 +126,12 @@ class Workload:
                     self._offer(queue, publisher, 3)
             await asyncio.sleep(self._rng.uniform(0.001, 0.015))
 
+    def hold_some(self) -> None:
+        """Until `release`. A message's loss shows only if no consumer had it yet."""
+        for queue in self._rng.sample(self.queues, len(self.queues) // 3):
+            for consumer in queue.consumers:
+                consumer.go_offline()
+
     def move_some(self) -> None:
         """As applications that restart, or lose patience."""
         for client in self._rng.sample(self.clients, 3):
@@ -133,10 +139,9 @@ class Workload:
                 client.connect(self._rng.choice(self.nodes))
 
     async def until_progress(self) -> None:
-        """Every client that is online sees a message confirmed or delivered that is published from now on."""
-        now = self.ledger.history.position
-        online = [client for client in self.clients if client.online.is_set()]
-        await until_none("no progress", lambda: [client.name for client in online if client.progress < now])
+        """Every client sees a message confirmed or delivered that is published from now on."""
+        now, clients = self.ledger.history.position, self.clients
+        await until_none("no progress", lambda: [client.name for client in clients if client.progress < now])
 
     async def build_backlog(self, queue: Queue) -> None:
         """Its consumers stay offline until `release`."""
