@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from . import cluster
 from .checker import Verdict, check
@@ -73,10 +74,7 @@ class Trial:
 
     async def run(self, steps: Sequence[Step]) -> Outcome:
         failures = self._outcome.failures
-        # rstream checks each chunk's checksum in a task of its own.
-        asyncio.get_running_loop().set_exception_handler(
-            lambda _, context: failures.append(f"in a client: {context.get('exception', context)!r}")
-        )
+        asyncio.get_running_loop().set_exception_handler(self._stray_error)
         try:
             async with asyncio.TaskGroup() as tasks:
                 watching = tasks.create_task(cluster.watch(self._nodes))
@@ -92,6 +90,13 @@ class Trial:
         self._judge()
         await self._take_down()
         return self._outcome
+
+    def _stray_error(self, _: object, context: dict[str, Any]) -> None:
+        """From one of rstream's own tasks, which also fail when their connection is closed under them."""
+        error = context.get("exception", context["message"])
+        self._history.record(Note(f"in a client's library: {error!r}"))
+        if isinstance(error, ValueError):
+            self._outcome.failures.append(f"a stream client got a bad frame or checksum: {error}")
 
     async def _go_through(self, steps: Sequence[Step], tasks: asyncio.TaskGroup) -> None:
         for node in self._nodes:
