@@ -16,7 +16,7 @@ PYTEST := $(VENV)/bin/python -m pytest -p no:cacheprovider
 SOURCES := find . \( -name .git -o -name .cache -o -name target -o -name node_modules \) -prune -o -type f
 
 .PHONY: help demo test bench bench-operator lint build release cargo-tests client-tests suite-tests e2e e2e-tests down tools \
-	chaos chaos-tests lint-rust lint-shell lint-python lint-chart
+	chaos chaos-tests limits churn lint-rust lint-shell lint-python lint-chart
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "%-14s %s\n", $$1, $$2 }'
@@ -75,6 +75,12 @@ cargo-tests: build ## The Rust tests
 
 client-tests: build $(VENV)/installed ## The pika and rstream tests, against broker processes
 	WARREN_BIN=$(BIN_DIR)/warren $(PYTEST) broker/tests $(ARGS)
+
+limits: release $(VENV)/installed ## Every limit on input under a memory cap, the slow cases included
+	WARREN_BIN=$(RELEASE_DIR)/warren $(PYTEST) broker/tests/test_input_limits.py -m '' $(ARGS)
+
+churn: release $(VENV)/installed ## 100,000 connections and temporary queues, on one node and on three
+	CHURN_ROUNDS=100000 WARREN_BIN=$(RELEASE_DIR)/warren $(PYTEST) broker/tests/test_churn.py -s $(ARGS)
 
 suite-tests: build ## The suites of pika and amqplib, and a Celery worker, against broker processes
 	WARREN_BIN=$(BIN_DIR)/warren broker/suites/run $(ARGS)

@@ -14,3 +14,4 @@ pub mod queue;
 pub mod roster;
 mod routing;
 pub mod stream;
+pub mod table_size;

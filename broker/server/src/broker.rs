@@ -1,6 +1,7 @@
 //! What the AMQP and HTTP front ends see of their node and its cluster.
 
 mod client;
+mod footprint;
 mod recovery;
 mod reports;
 pub mod streams;
@@ -20,7 +21,9 @@ use warren_core::roster::Site;
 pub use client::Client;
 pub use reports::NodeReport;
 
+use self::footprint::Footprint;
 use crate::amqp::Registry;
+use crate::capacity::Capacity;
 use crate::config::Config;
 use crate::directory::Directory;
 use crate::discovery::Joining;
@@ -49,6 +52,8 @@ pub struct Broker(Arc<Shared>);
 
 struct Shared {
     config: Config,
+    capacity: Capacity,
+    footprint: Footprint,
     runtime: Arc<Runtime>,
     listeners: Listeners,
     started: Instant,
@@ -61,10 +66,12 @@ struct Shared {
 }
 
 impl Broker {
-    pub fn new(config: Config, runtime: Arc<Runtime>, listeners: Listeners) -> Self {
-        let (counters, last_client, closing, joining, registry) = Default::default();
+    pub fn new(config: Config, capacity: Capacity, runtime: Arc<Runtime>, listeners: Listeners) -> Self {
+        let (counters, last_client, closing, joining) = Default::default();
         Self(Arc::new(Shared {
             config,
+            capacity,
+            footprint: Footprint::new(capacity.topology_bytes),
             runtime,
             listeners,
             started: Instant::now(),
@@ -72,13 +79,17 @@ impl Broker {
             last_client,
             closing,
             joining,
-            registry,
+            registry: Registry::new(&capacity),
             directory: Directory::default(),
         }))
     }
 
     pub fn config(&self) -> &Config {
         &self.0.config
+    }
+
+    pub fn capacity(&self) -> &Capacity {
+        &self.0.capacity
     }
 
     pub fn listeners(&self) -> Listeners {
@@ -145,6 +156,7 @@ impl Broker {
         if let Command::DeleteQueue { queue } = command {
             _ = tokio::time::timeout(DEAD_LETTER_PATIENCE, self.dead_letters_forwarded(queue)).await;
         }
+        let _pending = self.0.footprint.admit(&command, &self.metadata()).map_err(ChangeError::Refused)?;
         let (caller, answer) = oneshot::channel();
         self.runtime().to_control(ControlWork::Change(command, caller));
         answer.await.unwrap_or(Err(ChangeError::Unavailable))

@@ -99,6 +99,17 @@ pub struct Config {
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=512 << 20))]
     pub max_message_bytes: usize,
 
+    /// The most AMQP and stream connections; one with TLS counts twice [default: one for each 24 KiB of
+    /// memory, as far as the limit on open files allows]
+    #[arg(long, env = "WARREN_MAX_CONNECTIONS", value_name = "COUNT")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(2..))]
+    pub max_connections: Option<usize>,
+
+    /// The most memory, as estimated, for queues, exchanges, bindings and policies [default: a third of the memory]
+    #[arg(long, env = "WARREN_MAX_TOPOLOGY_BYTES", value_name = "BYTES")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1 << 20..))]
+    pub max_topology_bytes: Option<usize>,
+
     /// Block publishers while the node uses more memory than this [default: 60% of its cgroup's or machine's]
     #[arg(long, env = "WARREN_MEMORY_ALARM_BYTES", value_name = "BYTES")]
     pub memory_alarm_bytes: Option<u64>,

@@ -6,23 +6,66 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 
+use crate::budget::{Budget, Share};
+use crate::capacity::Capacity;
 use crate::config::{Config, DEFAULT_AMQP, DEFAULT_HTTP, DEFAULT_STREAM};
 use crate::listener::{Complaints, Listener};
 use crate::tls::{Audience, Certificates, Socket};
 
-/// For each TLS listener. More wait in its backlog.
-const MAX_HANDSHAKES: usize = 1024;
+/// From when the connection is accepted, its wait for a turn included.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 
 /// Takes connections whose TLS handshake is done.
 pub type Door = mpsc::Sender<(Socket, SocketAddr)>;
 
+pub type Arrival = (Socket, SocketAddr, Admission);
+
+/// Keep it for as long as the socket is open.
+pub struct Admission {
+    _place: Option<Share>,
+    refusal: Option<Arc<str>>,
+}
+
+impl Admission {
+    /// For a connection that is let in only to be told this.
+    pub fn refusal(&self) -> Option<&str> {
+        self.refusal.as_deref()
+    }
+}
+
+/// One limit on connections.
+struct Gate {
+    places: Budget,
+    /// How many places a connection with TLS takes.
+    encrypted_places: usize,
+    refusals: Budget,
+    reason: Arc<str>,
+    complaints: Complaints,
+}
+
+impl Gate {
+    /// `None` if there is no room even to refuse the connection in words.
+    fn admit(&self, peer: SocketAddr, is_encrypted: bool) -> Option<Admission> {
+        if let Some(place) = self.places.take(if is_encrypted { self.encrypted_places } else { 1 }) {
+            return Some(Admission { _place: Some(place), refusal: None });
+        }
+        if self.complaints.is_due() {
+            tracing::warn!(%peer, "{}", self.reason);
+        }
+        Some(Admission { _place: Some(self.refusals.take(1)?), refusal: Some(self.reason.clone()) })
+    }
+}
+
 pub struct Entrance {
     plain: Option<Listener>,
-    arrivals: mpsc::Receiver<(Socket, SocketAddr)>,
+    gate: Arc<Gate>,
+    encrypted: mpsc::Receiver<Arrival>,
+    /// Holders of the cluster secret, whom no limit keeps out.
+    trusted: mpsc::Receiver<(Socket, SocketAddr)>,
     pub door: Door,
     pub plain_address: Option<SocketAddr>,
     pub tls_address: Option<SocketAddr>,
@@ -83,9 +126,24 @@ impl Listeners {
 }
 
 impl Entrances {
-    pub async fn open(config: &Config, certificates: Option<&Arc<Certificates>>) -> anyhow::Result<Self> {
+    pub async fn open(
+        config: &Config,
+        capacity: &Capacity,
+        certificates: Option<&Arc<Certificates>>,
+    ) -> anyhow::Result<Self> {
         let tls = &config.tls;
+        let refusals = Budget::new(capacity.refusals);
+        let gate = |limit, encrypted_places, what: &str| {
+            let reason = format!("connection refused: {what} limit ({limit}) is reached").into();
+            let (places, refusals) = (Budget::new(limit), refusals.clone());
+            Arc::new(Gate { places, encrypted_places, refusals, reason, complaints: Complaints::default() })
+        };
+        let messaging_gate = gate(capacity.connections, 2, "node connection");
         let open = async |name: &str, plain: &str, chosen: &Option<String>, tls_port, audience| {
+            let gate = match audience {
+                Audience::Messaging => messaging_gate.clone(),
+                Audience::Http => gate(capacity.http_connections, 1, "HTTP connection"),
+            };
             let bind = async |setting: String, address: &str, is_default: bool| {
                 let mut listener = Listener::bind(&setting, address).await?;
                 if is_default {
@@ -94,16 +152,24 @@ impl Entrances {
                 anyhow::Ok(listener)
             };
             let is_default = [DEFAULT_AMQP, DEFAULT_STREAM, DEFAULT_HTTP].contains(&plain);
-            let mut entrance = Entrance::new(match tls.only {
-                true => None,
-                false => Some(bind(format!("WARREN_{name}_LISTEN"), plain, is_default).await?),
-            });
+            let (exit, encrypted) = mpsc::channel(1);
+            let mut entrance = Entrance::new(
+                gate.clone(),
+                encrypted,
+                match tls.only {
+                    true => None,
+                    false => Some(bind(format!("WARREN_{name}_LISTEN"), plain, is_default).await?),
+                },
+            );
             if let Some(certificates) = certificates {
                 let address = chosen.clone().unwrap_or_else(|| beside(plain, tls_port));
                 let setting = format!("WARREN_{name}_TLS_LISTEN");
                 let listener = bind(setting, &address, is_default && chosen.is_none()).await?;
                 entrance.tls_address = Some(listener.address);
-                tokio::spawn(shake_hands(listener, certificates.clone(), audience, entrance.door.clone()));
+                let (certificates, turns) = (certificates.clone(), Semaphore::new(capacity.handshakes));
+                let handshakes =
+                    Handshakes { certificates, audience, turns, exit, complaints: Complaints::default() };
+                tokio::spawn(Arc::new(handshakes).serve(listener, gate));
             }
             anyhow::Ok(entrance)
         };
@@ -125,69 +191,74 @@ fn beside(plain: &str, port: u16) -> String {
     }
 }
 
-/// Each handshake is a task, so that a slow client delays no other. Ends with the entrance.
-async fn shake_hands(listener: Listener, certificates: Arc<Certificates>, audience: Audience, door: Door) {
-    let (handshakes, complaints) =
-        (Arc::new(Semaphore::new(MAX_HANDSHAKES)), Arc::new(Complaints::default()));
-    let serve = async {
-        while let Ok(permit) = handshakes.clone().acquire_owned().await {
-            let (stream, peer) = listener.accept().await;
-            let (certificates, complaints, door) = (certificates.clone(), complaints.clone(), door.clone());
-            let port = listener.address.port();
-            tokio::spawn(async move {
-                let outcome = timeout(HANDSHAKE_TIME, certificates.accept(stream, audience)).await;
-                match outcome.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-                    Ok(socket) => _ = door.send((socket, peer)).await,
-                    Err(error) if error.kind() == io::ErrorKind::InvalidData && complaints.is_due() => {
-                        tracing::warn!(%peer, port, "the TLS handshake failed: {error}");
-                    }
-                    // Health checks connect and leave.
-                    Err(error) => tracing::debug!(%peer, port, "the TLS handshake failed: {error}"),
-                }
-                drop(permit);
-            });
+/// Those of one TLS listener.
+struct Handshakes {
+    certificates: Arc<Certificates>,
+    audience: Audience,
+    turns: Semaphore,
+    exit: mpsc::Sender<Arrival>,
+    complaints: Complaints,
+}
+
+impl Handshakes {
+    /// Each handshake is a task, so that a slow client delays no other. Ends with the entrance.
+    async fn serve(self: Arc<Self>, listener: Listener, gate: Arc<Gate>) {
+        loop {
+            let (stream, peer) = tokio::select! {
+                accepted = listener.accept() => accepted,
+                () = self.exit.closed() => return,
+            };
+            if let Some(admission) = gate.admit(peer, true) {
+                tokio::spawn(self.clone().attend(stream, peer, listener.address.port(), admission));
+            }
         }
-    };
-    tokio::select! {
-        () = serve => {}
-        () = door.closed() => {}
+    }
+
+    async fn attend(self: Arc<Self>, stream: TcpStream, peer: SocketAddr, port: u16, admission: Admission) {
+        let handshake = async {
+            // A client that says nothing takes no turn.
+            stream.readable().await?;
+            let _turn = self.turns.acquire().await;
+            Box::pin(self.certificates.accept(stream, self.audience)).await
+        };
+        match timeout(HANDSHAKE_TIME, handshake).await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+            Ok(socket) => _ = self.exit.send((socket, peer, admission)).await,
+            Err(error) if error.kind() == io::ErrorKind::InvalidData && self.complaints.is_due() => {
+                tracing::warn!(%peer, port, "the TLS handshake failed: {error}");
+            }
+            // Health checks connect and leave.
+            Err(error) => tracing::debug!(%peer, port, "the TLS handshake failed: {error}"),
+        }
     }
 }
 
 impl Entrance {
-    fn new(plain: Option<Listener>) -> Self {
-        let (door, arrivals) = mpsc::channel(1);
-        Self { plain_address: plain.as_ref().map(|it| it.address), plain, arrivals, door, tls_address: None }
+    fn new(gate: Arc<Gate>, encrypted: mpsc::Receiver<Arrival>, plain: Option<Listener>) -> Self {
+        let (door, trusted) = mpsc::channel(1);
+        let plain_address = plain.as_ref().map(|it| it.address);
+        Self { plain, gate, encrypted, trusted, door, plain_address, tls_address: None }
+    }
+
+    pub fn is_nearly_full(&self) -> bool {
+        self.gate.places.left() <= self.gate.places.limit() / 8
     }
 
     /// Cancel-safe.
-    pub async fn accept(&mut self) -> (Socket, SocketAddr) {
-        tokio::select! {
-            Some((stream, peer)) = async { Some(self.plain.as_ref()?.accept().await) } => {
-                // This fails only for a connection that has ended, which its first read reports.
-                _ = stream.set_nodelay(true);
-                (Socket::Plain(stream), peer)
+    pub async fn accept(&mut self) -> Arrival {
+        loop {
+            tokio::select! {
+                Some((stream, peer)) = async { Some(self.plain.as_ref()?.accept().await) } => {
+                    let Some(admission) = self.gate.admit(peer, false) else { continue };
+                    // This fails only for a connection that has ended, which its first read reports.
+                    _ = stream.set_nodelay(true);
+                    return (Socket::Plain(stream), peer, admission);
+                }
+                Some(arrival) = self.encrypted.recv() => return arrival,
+                arrival = self.trusted.recv() => {
+                    let (socket, peer) = arrival.expect("the entrance holds a door of its own");
+                    return (socket, peer, Admission { _place: None, refusal: None });
+                }
             }
-            arrival = self.arrivals.recv() => arrival.expect("the entrance holds a door of its own"),
         }
-    }
-
-    pub async fn serve_http(self, router: axum::Router) -> io::Result<()> {
-        // axum gives the peer's address only for its own kinds of listener, of which this makes one.
-        let listener = axum::serve::ListenerExt::tap_io(self, |_| {});
-        axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>()).await
-    }
-}
-
-impl axum::serve::Listener for Entrance {
-    type Io = Socket;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Socket, SocketAddr) {
-        Self::accept(self).await
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.plain_address.or(self.tls_address).ok_or_else(|| io::ErrorKind::AddrNotAvailable.into())
     }
 }

@@ -4,13 +4,18 @@
 mod alarms;
 mod amqp;
 mod broker;
+mod budget;
+mod capacity;
 pub mod config;
 mod directory;
 mod discovery;
 mod entrance;
 mod http;
+mod http_server;
 mod lifecycle;
 mod listener;
+mod log_limit;
+mod logins;
 mod memory;
 mod metrics;
 mod peers;
@@ -21,6 +26,7 @@ mod system;
 mod tls;
 
 pub use lifecycle::serve;
+pub use log_limit::LogLimit;
 
 /// The RabbitMQ release whose behaviour Warren follows. Clients switch features on it.
 const COMPATIBLE_VERSION: &str = "4.3.0";

@@ -10,12 +10,13 @@ use warren_cluster::{Control, ControlInput, Node, NodeOptions, Shard};
 use warren_storage::Directory;
 
 use crate::broker::{Broker, NodeState};
+use crate::capacity::Capacity;
 use crate::config::Config;
 use crate::entrance::{Entrance, Entrances, Listeners};
 use crate::listener::Listener;
 use crate::runtime::{ControlWork, Runtime};
 use crate::tls::Certificates;
-use crate::{amqp, http, metrics, peers, stream, system};
+use crate::{amqp, http, http_server, metrics, peers, stream, system};
 
 /// A pod that was deleted by force may still be running when its successor starts.
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
@@ -62,7 +63,9 @@ fn advertised(config: &Config, bound: Option<SocketAddr>) -> String {
 async fn run(config: Config, disk: Arc<Directory>) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let certificates = Certificates::watch(&config.tls)?;
-    let entrances = Entrances::open(&config, certificates.as_ref()).await?;
+    let capacity = Capacity::of(&config)?;
+    tracing::info!(?capacity, "limits");
+    let entrances = Entrances::open(&config, &capacity, certificates.as_ref()).await?;
     let cluster_listener = match config.cluster_secret {
         Some(_) => Some(Listener::bind("WARREN_CLUSTER_LISTEN", &config.cluster_listen).await?),
         None => None,
@@ -83,15 +86,15 @@ async fn run(config: Config, disk: Arc<Directory>) -> anyhow::Result<()> {
     tracing::info!(name = config.node_name, id = %node.me.node, boot = node.me.boot, "starting");
     let runtime = Runtime::start(node, disk, &config)?;
     let listeners = Listeners::new(&entrances, cluster);
-    let broker = Broker::new(config, runtime, listeners);
+    let broker = Broker::new(config, capacity, runtime, listeners);
 
     if let Some(listener) = cluster_listener {
         let doors =
             peers::Doors { management: entrances.http.door.clone(), amqp: entrances.amqp.door.clone() };
         tokio::spawn(peers::serve(listener, doors, broker.clone()));
     }
-    tokio::spawn(entrances.http.serve_http(http::router(broker.clone())));
-    tokio::spawn(entrances.metrics.serve_http(metrics::router(broker.clone(), certificates)));
+    tokio::spawn(http_server::serve(entrances.http, http::router(broker.clone())));
+    tokio::spawn(http_server::serve(entrances.metrics, metrics::router(broker.clone(), certificates)));
     let clients = tokio::spawn(serve_clients(entrances.amqp, entrances.stream, broker.clone()));
     let bound: String = listeners.open().map(|(name, _, address)| format!(" {name}={address}")).collect();
     println!("listening{bound}");

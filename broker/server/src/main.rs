@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::prelude::*;
 use warren::config::Config;
 
 /// A message broker for RabbitMQ's clients.
@@ -31,6 +32,8 @@ fn main() -> ExitCode {
             .with_env_filter(filter)
             .with_writer(std::io::stderr)
             .with_ansi(is_terminal)
+            .finish()
+            .with(warren::LogLimit::start()?)
             .init();
         warren::serve(config)
     };

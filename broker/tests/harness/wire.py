@@ -46,7 +46,10 @@ class Wire:
 
     def expect(self, kind: type) -> Any:
         __tracebackhide__ = True
-        method = self.read().method
+        # A node that has paused reading sends heartbeats, agreed or not.
+        while isinstance(received := self.read(), frame.Heartbeat):
+            pass
+        method = received.method
         assert isinstance(method, kind), method
         return method
 

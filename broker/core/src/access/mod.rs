@@ -3,6 +3,7 @@
 mod checks;
 mod password;
 mod pattern;
+mod pattern_cost;
 
 use std::fmt;
 
@@ -100,14 +101,7 @@ pub struct TopicPermission {
 
 impl TopicPermission {
     pub(crate) fn new(vhost: &str, user: &str, write: String, read: String) -> Result<Self, MetadataError> {
-        let expand = |source: &str| {
-            if source.is_empty() {
-                return Pattern::new("^$");
-            }
-            // Splitting keeps a vhost whose name holds "{username}" from being expanded in turn.
-            let pieces = source.split("{vhost}").map(|piece| piece.replace("{username}", &literal(user)));
-            Pattern::new(&pieces.collect::<Vec<_>>().join(&literal(vhost)))
-        };
+        let expand = |source: &str| Pattern::new(&expand(source, vhost, user));
         Ok(Self { expanded_write: expand(&write)?, expanded_read: expand(&read)?, write, read, owner: None })
     }
 
@@ -118,6 +112,15 @@ impl TopicPermission {
             Access::Configure => true,
         }
     }
+}
+
+fn expand(source: &str, vhost: &str, user: &str) -> String {
+    if source.is_empty() {
+        return "^$".to_owned();
+    }
+    // Splitting keeps a vhost whose name holds "{username}" from being expanded in turn.
+    let pieces = source.split("{vhost}").map(|piece| piece.replace("{username}", &literal(user)));
+    pieces.collect::<Vec<_>>().join(&literal(vhost))
 }
 
 fn literal(text: &str) -> String {

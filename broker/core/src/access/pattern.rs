@@ -73,7 +73,7 @@ fn compile(source: &str) -> fancy_regex::Result<Regex> {
 
 /// Rewrites what PCRE and fancy-regex read differently: `\Q..\E`, and the literals `[`, `&`, `~`
 /// and a `-` beside a shorthand such as `\w` inside a class.
-fn translate(source: &str) -> String {
+pub(super) fn translate(source: &str) -> String {
     let is_shorthand =
         |text: &str| matches!(text.as_bytes(), [b'\\', letter, ..] if b"wWdDsS".contains(letter));
     let mut out = String::with_capacity(source.len());

@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 
 use warren_protocol::amqp091::{Properties, Table};
 
+use self::headers::Headers;
 pub(crate) use self::index::{Edit, Index};
 use crate::ids::QueueId;
 use crate::metadata::{Destination, Exchange, ExchangeKind, Metadata, MetadataError, Vhost};
@@ -59,6 +60,7 @@ impl Vhost {
     ) {
         // Neither allocates until a binding leads to another exchange.
         let (mut seen, mut waiting) = (BTreeSet::new(), Vec::new());
+        let mut headers = None;
         let mut next = Some(first);
         while let Some(exchange) = next {
             let mut onward = |name| {
@@ -67,7 +69,7 @@ impl Vhost {
                 }
             };
             let mut matched = false;
-            visit_matches(exchange, keys, properties, &mut |destination| {
+            visit_matches(exchange, keys, properties, &mut headers, &mut |destination| {
                 matched = true;
                 match destination {
                     Destination::Queue(queue) => add_queue(out, *queue),
@@ -92,19 +94,19 @@ fn add_queue(out: &mut Vec<QueueId>, queue: QueueId) {
     out.push(queue);
 }
 
-fn visit_matches<'a>(
+fn visit_matches<'a, 'm>(
     exchange: &'a Exchange,
     keys: &[&[u8]],
-    properties: &Properties<'_>,
+    properties: &Properties<'m>,
+    headers: &mut Option<Headers<'m>>,
     found: &mut impl FnMut(&'a Destination),
 ) {
     match exchange.kind {
-        ExchangeKind::Headers => exchange
-            .bindings()
-            .filter(|(_, binding)| {
-                headers::matches(&binding.arguments, properties.headers.unwrap_or_default())
-            })
-            .for_each(|(id, _)| found(&id.destination)),
+        ExchangeKind::Headers => {
+            let headers = headers.get_or_insert_with(|| Headers::new(properties.headers.unwrap_or_default()));
+            let matching = exchange.bindings().filter(|(_, binding)| headers.matches(&binding.arguments));
+            matching.for_each(|(id, _)| found(&id.destination));
+        }
         ExchangeKind::ConsistentHash => {
             let key = keys.first().copied().unwrap_or_default();
             consistent_hash::choose(exchange, key, properties).into_iter().for_each(found);

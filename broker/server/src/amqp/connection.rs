@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use warren_cluster::client::{Event, Request};
 use warren_core::metadata::Metadata;
@@ -48,6 +48,8 @@ pub struct Connection {
     pub awaiting_output: VecDeque<Serial>,
     /// Input has stopped at a frame that needs this login counted on the other nodes.
     pub census: Option<Login>,
+    /// Input has stopped after a login, and nothing may be written for this long.
+    pub login_delay: Option<Duration>,
 }
 
 impl Connection {
@@ -65,6 +67,7 @@ impl Connection {
             blocked: false,
             awaiting_output: VecDeque::new(),
             census: None,
+            login_delay: None,
         }
     }
 
@@ -115,6 +118,7 @@ impl Connection {
         loop {
             let handled = bytes.len() - input.len();
             match Frame::split(&mut input, self.session.frame_max) {
+                _ if self.login_delay.is_some() => return handled,
                 Ok(Some(frame)) if let Some(login) = self.census_for(frame) => {
                     self.census = Some(login);
                     return handled;
@@ -203,7 +207,7 @@ impl Connection {
                 format!("number of channels opened ({open}) has reached the negotiated channel_max ({max})");
             return Err(Error::new(ReplyCode::NotAllowed, detail));
         }
-        self.session.registration.open_channel(&self.session.metadata)?;
+        self.session.registration.open_channel(number, &self.session.metadata)?;
         if self.channels.len() <= usize::from(number) {
             self.channels.resize_with(usize::from(number) + 1, || None);
         }

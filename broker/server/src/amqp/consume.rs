@@ -13,6 +13,7 @@ use warren_protocol::amqp091::{Method, ReplyCode, Table, Value};
 use super::channel::Channel;
 use super::consume_stream::{STREAM_ARGUMENTS, refuse_for_stream};
 use super::error::{Error, Result};
+use super::registry::ConsumerRoom;
 use super::session::Session;
 use super::wait::{Answer, Next, count_for_wire};
 use super::{limits, names, reply_to};
@@ -27,6 +28,7 @@ pub struct Consumer {
     pub credit: u64,
     /// The [`Session::epoch`] in which its permission was last checked.
     pub permitted_in: u64,
+    _room: ConsumerRoom,
 }
 
 /// A consumer that has no queue yet.
@@ -110,6 +112,7 @@ impl Channel {
                 format!("reached maximum ({}) of consumers per channel", limits::CONSUMERS_PER_CHANNEL);
             return Err(Error::new(ReplyCode::NotAllowed, detail));
         }
+        session.registration.check_room_for_consumer()?;
         let tag = match method.consumer_tag {
             [] => names::generate("amq.ctag")?.into_bytes(),
             tag => tag.to_vec(),
@@ -159,6 +162,7 @@ impl Channel {
             prefetch: self.consumer_prefetch,
             credit: 0,
             permitted_in: session.epoch,
+            _room: session.registration.room_for_consumer(),
         };
         let prefetch = consumer.queue_prefetch(self.channel_prefetch);
         let id = session.new_consumer(self.number);

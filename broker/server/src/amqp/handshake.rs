@@ -13,6 +13,7 @@ use super::connection::{Connection, Phase};
 use super::error::{Error, Result};
 use super::limits;
 use crate::COMPATIBLE_VERSION;
+use crate::logins::Attempt;
 
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
@@ -174,7 +175,14 @@ impl Connection {
         let user = match (method.mechanism, &peer.certified_user) {
             (b"EXTERNAL", Some(name)) => certificate_login(metadata, name, peer.on_loopback),
             _ => {
-                password_login(metadata, credentials(method.mechanism, method.response.0)?, peer.on_loopback)
+                let credentials = credentials(method.mechanism, method.response.0)?;
+                let found = password_login(metadata, credentials, peer.on_loopback);
+                if let Some((from, (user, password))) = peer.address.zip(credentials) {
+                    let attempt = Attempt { from, user, password, is_right: found.is_some() };
+                    let delay = self.session.registration.logins().delay(&attempt, self.session.now);
+                    self.login_delay = Some(delay).filter(|delay| !delay.is_zero());
+                }
+                found
             }
         };
         let Some(user) = user else {
@@ -188,6 +196,7 @@ impl Connection {
             );
             return Err(Error::new(ReplyCode::AccessRefused, detail));
         };
+        self.session.registration.keep_properties(&properties)?;
         self.session.login.user = user;
         (peer.mechanism, peer.properties) = (method.mechanism.escape_ascii().to_string(), properties);
         let tune = ConnectionTune {

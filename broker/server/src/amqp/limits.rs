@@ -11,6 +11,17 @@ pub const HANDSHAKE_FRAME_MAX: usize = 8192;
 pub const CHANNEL_MAX: u16 = 2047;
 pub const HEARTBEAT_SECONDS: u16 = 60;
 pub const CONSUMERS_PER_CHANNEL: usize = 65_536;
+/// About what a channel takes in memory.
+pub const CHANNEL_BYTES: usize = 512;
+/// A connection with fewer channels and consumers than this may use the node's reserve of them.
+pub const MODEST_CHANNELS: usize = 16;
+/// Client libraries send about 20 fields and 500 bytes of text.
+pub const USUAL_PROPERTY_BYTES: usize = 4096;
+pub const PROPERTY_FIELD_BYTES: usize = 128;
+/// In the CC and BCC headers together. Each is routed, and checked against topic permissions.
+pub const COPY_KEYS: usize = 4096;
+/// A transaction up to this size may use the node's reserve for transactions.
+pub const MODEST_TRANSACTION_BYTES: usize = MIB;
 /// Ten years, in milliseconds.
 pub const EXPIRATION_MAX: u64 = 315_360_000_000;
 

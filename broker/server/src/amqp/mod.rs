@@ -44,6 +44,7 @@ mod wait;
 use std::pin::pin;
 use std::sync::Arc;
 
+use futures::FutureExt;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
@@ -67,8 +68,9 @@ pub async fn serve(mut entrance: Entrance, broker: Broker) {
             () = &mut closing => break,
             Some(_) = connections.join_next() => {}
             Ok(()) = changes.changed() => registry.evict_deleted(&broker.metadata()),
-            (stream, peer) = entrance.accept() => {
-                let connection = socket::run(stream, peer, broker.clone(), node.clone(), registry.clone());
+            (stream, peer, admission) = entrance.accept() => {
+                let connection = socket::run(stream, peer, broker.clone(), node.clone(), registry.after(&admission));
+                let connection = connection.map(|()| drop(admission));
                 connections.spawn(connection.instrument(tracing::info_span!("amqp", %peer)));
             }
         }

@@ -3,6 +3,7 @@
 use warren_core::dead_letter::join_keys;
 use warren_core::ids::{Millis, QueueId};
 use warren_core::message::Parts;
+use warren_core::metadata::bounds::MAX_NAME_BYTES;
 use warren_protocol::amqp091::method::{BasicPublish, BasicReturn, ConfirmSelect, ConfirmSelectOk};
 use warren_protocol::amqp091::{
     ContentHeader, Frame, FrameKind, Method, Properties, RawTable, ReplyCode, Table, write_content,
@@ -278,7 +279,18 @@ impl<'a> Copies<'a> {
             };
             Ok(Some(items.filter_map(|item| item.as_bytes()).collect()))
         };
-        Ok(Self { cc: keys("CC")?.unwrap_or_default(), bcc: keys("BCC")? })
+        Self { cc: keys("CC")?.unwrap_or_default(), bcc: keys("BCC")? }.checked()
+    }
+
+    fn checked(self) -> Result<Self> {
+        let keys = || self.cc.iter().chain(self.bcc.iter().flatten());
+        if keys().count() > limits::COPY_KEYS || keys().any(|key| key.len() > MAX_NAME_BYTES) {
+            return Err(Error::precondition(format!(
+                "CC and BCC may have at most {} keys, of at most {MAX_NAME_BYTES} bytes each",
+                limits::COPY_KEYS
+            )));
+        }
+        Ok(self)
     }
 }
 

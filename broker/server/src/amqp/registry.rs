@@ -8,10 +8,16 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use warren_core::ids::ClientId;
 use warren_core::metadata::{Limit, Limits, Metadata, Name};
-use warren_protocol::amqp091::ReplyCode;
+use warren_core::table_size::TableSize;
+use warren_protocol::amqp091::{ReplyCode, Table};
 
 use super::declarers::{Declarer, Declarers};
 use super::error::{Error, Result};
+use super::limits;
+use crate::budget::{Budget, Share};
+use crate::capacity::Capacity;
+use crate::entrance::Admission;
+use crate::logins::Logins;
 use crate::quota::Meters;
 
 /// What one node, or several, hold that counts toward a login's limits.
@@ -96,13 +102,49 @@ impl State {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Registry {
-    state: Arc<Mutex<State>>,
-    meters: Arc<Meters>,
+    shared: Arc<Shared>,
+    /// Why no connection that registers here may open.
+    refusal: Option<Arc<str>>,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    meters: Meters,
+    logins: Logins,
+    /// In channels. Whatever else a connection keeps counts as the channels that would take as much memory.
+    channels: Budget,
+    transaction_bytes: Budget,
+}
+
+#[cfg(test)]
+impl Default for Registry {
+    fn default() -> Self {
+        Self::new(&Capacity::fitting(1 << 30, 1024))
+    }
 }
 
 impl Registry {
+    pub fn new(capacity: &Capacity) -> Self {
+        let (state, meters, logins) = Default::default();
+        let (channels, transaction_bytes) =
+            (Budget::new(capacity.channels), Budget::new(capacity.transaction_bytes));
+        Self {
+            shared: Arc::new(Shared { state, meters, logins, channels, transaction_bytes }),
+            refusal: None,
+        }
+    }
+
+    /// The registry for a connection that came in on these terms.
+    pub fn after(&self, admission: &Admission) -> Self {
+        Self { shared: self.shared.clone(), refusal: admission.refusal().map(Into::into) }
+    }
+
+    pub fn logins(&self) -> &Logins {
+        &self.shared.logins
+    }
+
     /// A place for a connection, and where it hears that it must close.
     pub fn register(&self, client: ClientId) -> (Registration, oneshot::Receiver<Error>) {
         let (eviction, evicted) = oneshot::channel();
@@ -113,6 +155,9 @@ impl Registry {
                 eviction: Some(eviction),
                 login: None,
                 channels: 0,
+                highest_channel: 0,
+                consumers: Arc::default(),
+                room: self.shared.channels.empty_share(),
                 elsewhere: Usage::default(),
                 is_census_fresh: false,
                 declarer: self.declarers().connection(),
@@ -122,7 +167,7 @@ impl Registry {
     }
 
     pub fn meters(&self) -> &Meters {
-        &self.meters
+        &self.shared.meters
     }
 
     pub fn usage(&self, login: &Login) -> Usage {
@@ -146,8 +191,14 @@ impl Registry {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.shared.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// A consumer counts until it drops this.
+pub struct ConsumerRoom {
+    _on_node: Share,
+    _on_connection: Arc<()>,
 }
 
 pub struct Registration {
@@ -156,6 +207,10 @@ pub struct Registration {
     eviction: Option<oneshot::Sender<Error>>,
     login: Option<Login>,
     channels: u64,
+    highest_channel: u16,
+    room: Share,
+    /// Has one more reference for each consumer.
+    consumers: Arc<()>,
     /// What the other nodes held when they were last asked.
     elsewhere: Usage,
     is_census_fresh: bool,
@@ -165,6 +220,50 @@ pub struct Registration {
 impl Registration {
     pub fn meters(&self) -> &Meters {
         self.registry.meters()
+    }
+
+    pub fn logins(&self) -> &Logins {
+        self.registry.logins()
+    }
+
+    pub fn transaction_bytes(&self) -> &Budget {
+        &self.registry.shared.transaction_bytes
+    }
+
+    /// Why the connection may not open, whoever it is.
+    pub fn refusal(&self) -> Option<&str> {
+        self.registry.refusal.as_deref()
+    }
+
+    /// Makes room for what a client says of itself, where that is more than client libraries say.
+    pub fn keep_properties(&mut self, properties: &Table) -> Result {
+        let TableSize { fields, text_bytes } = TableSize::of(properties);
+        let bytes = fields * limits::PROPERTY_FIELD_BYTES + text_bytes;
+        self.take_room(bytes.saturating_sub(limits::USUAL_PROPERTY_BYTES) / limits::CHANNEL_BYTES)
+    }
+
+    pub fn check_room_for_consumer(&self) -> Result {
+        let channels = &self.registry.shared.channels;
+        if channels.left() <= self.reserve() { Err(no_room(channels.limit())) } else { Ok(()) }
+    }
+
+    pub fn room_for_consumer(&self) -> ConsumerRoom {
+        ConsumerRoom {
+            _on_node: self.registry.shared.channels.force(1),
+            _on_connection: self.consumers.clone(),
+        }
+    }
+
+    fn take_room(&mut self, channels: usize) -> Result {
+        let reserve = if channels > 1 { self.room.limit() / 8 } else { self.reserve() };
+        let fits = channels == 0 || self.room.grow_leaving(channels, reserve);
+        if fits { Ok(()) } else { Err(no_room(self.room.limit())) }
+    }
+
+    /// The last eighth is kept for connections that have little, so that one that leaks keeps out no other.
+    fn reserve(&self) -> usize {
+        let is_modest = self.room.amount() + Arc::strong_count(&self.consumers) <= limits::MODEST_CHANNELS;
+        if is_modest { 0 } else { self.room.limit() / 8 }
     }
 
     pub fn set_census(&mut self, elsewhere: Usage) {
@@ -177,6 +276,9 @@ impl Registration {
     }
 
     pub fn admit(&mut self, login: &Login, metadata: &Metadata) -> Result {
+        if let Some(reason) = self.refusal() {
+            return Err(Error::new(ReplyCode::NotAllowed, reason));
+        }
         let Login { user, vhost } = login;
         let mut state = self.registry.lock();
         let usage = state.usage(login).plus(self.elsewhere);
@@ -208,7 +310,11 @@ impl Registration {
         self.channels
     }
 
-    pub fn open_channel(&mut self, metadata: &Metadata) -> Result {
+    pub fn open_channel(&mut self, number: u16, metadata: &Metadata) -> Result {
+        // The connection's table of channels reaches to the highest number that it has used.
+        let table = |highest: u16| usize::from(highest) * size_of::<usize>() / limits::CHANNEL_BYTES;
+        self.take_room(1 + table(number).saturating_sub(table(self.highest_channel)))?;
+        self.highest_channel = self.highest_channel.max(number);
         let Some(Login { user, .. }) = &self.login else { return Ok(()) };
         let mut state = self.registry.lock();
         let limits = metadata.user(user).map(|user| &user.limits);
@@ -231,6 +337,7 @@ impl Registration {
         if let Some(login) = &self.login {
             self.registry.lock().user_channels.subtract(&login.user, 1);
             self.channels -= 1;
+            self.room.shrink(1);
         }
     }
 
@@ -248,6 +355,10 @@ impl Registration {
             }
         }
     }
+}
+
+fn no_room(limit: usize) -> Error {
+    Error::new(ReplyCode::NotAllowed, format!("node limit of channels and consumers ({limit}) is reached"))
 }
 
 impl Drop for Registration {

@@ -40,6 +40,7 @@ pub struct Node {
 /// What the client is, and what it says that it understands.
 #[derive(Default)]
 pub struct Peer {
+    pub address: Option<std::net::IpAddr>,
     pub on_loopback: bool,
     pub certified_user: Option<String>,
     pub cancel_notify: bool,

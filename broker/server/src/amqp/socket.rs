@@ -95,6 +95,7 @@ pub async fn run(mut stream: Socket, peer: SocketAddr, broker: Broker, node: Arc
         shrink_at: None,
         counted_channels: 0,
     };
+    driver.connection.session.peer.address = Some(ends.peer.ip());
     driver.connection.session.peer.certified_user = stream.certified_user();
     driver.broker.counters().connections.fetch_add(1, Relaxed);
     driver.serve(&mut stream, evicted).await;
@@ -140,6 +141,10 @@ impl Driver {
                 self.heartbeats.note_heard();
             }
             self.handle(wake);
+            if let Some(delay) = self.connection.login_delay.take() {
+                Box::pin(tokio::time::sleep(delay)).await;
+                self.handle(Wake::Counted);
+            }
             while let Some(login) = self.connection.census.take() {
                 let elsewhere = Box::pin(self.broker.usage_elsewhere(login)).await;
                 self.connection.session.registration.set_census(elsewhere);

@@ -17,6 +17,7 @@ use super::publish::Publication;
 use super::session::Session;
 use super::settle::Unacked;
 use super::wait::Next;
+use crate::budget::Share;
 
 struct Publish {
     message: Message,
@@ -28,6 +29,8 @@ struct Publish {
 pub struct Transaction {
     publishes: Vec<Publish>,
     bytes: usize,
+    /// Of the node's room for transactions. It is held until the commit is answered.
+    share: Option<Share>,
     /// Each with its delivery tag.
     pub settlements: Vec<(u64, Unacked, Outcome)>,
 }
@@ -41,6 +44,15 @@ impl Transaction {
         session: &mut Session,
     ) -> Result {
         let bytes = publish_cost(message, queues);
+        let share = self.share.get_or_insert_with(|| session.registration.transaction_bytes().empty_share());
+        let limit = share.limit();
+        // Large transactions leave an eighth, so that they cannot keep out the usual ones.
+        let is_modest = self.bytes + bytes <= limits::MODEST_TRANSACTION_BYTES;
+        let reserve = if is_modest { 0 } else { limit / 8 };
+        if !share.grow_leaving(bytes, reserve) {
+            let detail = format!("open transactions on this node exceed {} bytes", limit - reserve);
+            return Err(Error::precondition(detail));
+        }
         session.stage(bytes)?;
         self.bytes += bytes;
         self.publishes.push(Publish { message: Message::new(message), queues: queues.to_vec(), mandatory });
@@ -110,6 +122,7 @@ impl Channel {
     pub fn abandon_transaction(&mut self, session: &mut Session) {
         let Some(transaction) = &mut self.transaction else { return };
         transaction.take_publishes(session);
+        transaction.share = None;
         let settlements = std::mem::take(&mut transaction.settlements);
         self.unacked.restore(settlements.into_iter().map(|(tag, unacked, _)| (tag, unacked)));
     }

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::http::{HeaderMap, header};
 use base64::Engine;
@@ -11,6 +12,8 @@ use warren_core::access::User;
 use warren_core::metadata::Metadata;
 
 use super::ApiError;
+use crate::broker::Broker;
+use crate::logins::Attempt;
 use crate::system;
 
 #[derive(Clone, Copy)]
@@ -27,20 +30,23 @@ pub enum Caller {
     User(Arc<User>),
 }
 
-impl Caller {
-    pub fn identify(
-        headers: &HeaderMap,
-        peer: SocketAddr,
-        token: Option<&str>,
-        metadata: &Metadata,
-    ) -> Result<Self, ApiError> {
-        let failed = || ApiError::unauthorised("Login failed");
+/// What an `Authorization` header claims.
+enum Credentials {
+    Token(Vec<u8>),
+    Password { user: Vec<u8>, password: Vec<u8> },
+}
+
+fn failed() -> ApiError {
+    ApiError::unauthorised("Login failed")
+}
+
+impl Credentials {
+    fn read(headers: &HeaderMap, metadata: &Metadata) -> Result<Self, ApiError> {
         let header = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
         let (scheme, credentials) = header.and_then(|text| text.split_once(' ')).ok_or_else(failed)?;
         let credentials = credentials.trim().as_bytes();
         if scheme.eq_ignore_ascii_case("bearer") {
-            let matches = token.is_some_and(|token| token.as_bytes().ct_eq(credentials).into());
-            return if matches { Ok(Self::Token) } else { Err(failed()) };
+            return Ok(Self::Token(credentials.to_vec()));
         }
         if !scheme.eq_ignore_ascii_case("basic") {
             return Err(failed());
@@ -50,12 +56,52 @@ impl Caller {
         }
         let decoded = STANDARD.decode(credentials).map_err(|_| failed())?;
         let colon = decoded.iter().position(|&byte| byte == b':').ok_or_else(failed)?;
-        let name = str::from_utf8(&decoded[..colon]).map_err(|_| failed())?;
-        let from_loopback = peer.ip().to_canonical().is_loopback();
-        let user = metadata
-            .authenticate(name, &decoded[colon + 1..], from_loopback, system::now())
-            .ok_or_else(failed)?;
-        let caller = Self::User(user.clone());
+        Ok(Self::Password { user: decoded[..colon].to_vec(), password: decoded[colon + 1..].to_vec() })
+    }
+
+    fn verify(&self, peer: SocketAddr, token: Option<&str>, metadata: &Metadata) -> Option<Caller> {
+        match self {
+            Self::Token(given) => bool::from(token?.as_bytes().ct_eq(given)).then_some(Caller::Token),
+            Self::Password { user, password } => {
+                let (name, from_loopback) =
+                    (str::from_utf8(user).ok()?, peer.ip().to_canonical().is_loopback());
+                metadata.authenticate(name, password, from_loopback, system::now()).cloned().map(Caller::User)
+            }
+        }
+    }
+}
+
+/// Passes a caller that may use the API. Where passwords are being guessed, either verdict is late.
+pub async fn log_in(broker: &Broker, headers: &HeaderMap, peer: SocketAddr) -> Result<(), ApiError> {
+    let credentials = Credentials::read(headers, &broker.metadata())?;
+    let caller = credentials.verify(peer, broker.config().management_token(), &broker.metadata());
+    let (user, password) = match &credentials {
+        Credentials::Token(token) => (&[][..], &token[..]),
+        Credentials::Password { user, password } => (&user[..], &password[..]),
+    };
+    if caller.is_none() {
+        // An unknown name is left out: it may be a password in the wrong field.
+        let user = str::from_utf8(user).ok().filter(|name| broker.metadata().user(name).is_some());
+        tracing::warn!(%peer, ?user, "login refused");
+    }
+    let attempt = Attempt { from: peer.ip(), user, password, is_right: caller.is_some() };
+    let delay = broker.registry().logins().delay(&attempt, Instant::now());
+    if !delay.is_zero() {
+        tokio::time::sleep(delay).await;
+    }
+    caller.ok_or_else(failed)?.require(Role::Management)
+}
+
+impl Caller {
+    /// Only for a request that has passed [`log_in`].
+    pub fn identify(
+        headers: &HeaderMap,
+        peer: SocketAddr,
+        token: Option<&str>,
+        metadata: &Metadata,
+    ) -> Result<Self, ApiError> {
+        let caller =
+            Credentials::read(headers, metadata)?.verify(peer, token, metadata).ok_or_else(failed)?;
         caller.require(Role::Management)?;
         Ok(caller)
     }

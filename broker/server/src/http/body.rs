@@ -33,6 +33,9 @@ impl Body {
         match serde_json::from_slice(bytes) {
             Ok(Value::Object(fields)) => Ok(Self(fields)),
             Ok(_) => Err(ApiError::bad_request("the body must be a JSON object")),
+            Err(error) if error.to_string().starts_with("recursion limit") => {
+                Err(ApiError::bad_request("the body may nest at most 127 deep"))
+            }
             Err(error) => Err(ApiError::bad_request(format!("not_json: {error}"))),
         }
     }

@@ -2,9 +2,8 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::body::{Bytes, to_bytes};
+use axum::body::Bytes;
 use axum::extract::{Query, Request};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::IntoResponse;
@@ -14,11 +13,9 @@ use warren_core::metadata::{Command, Metadata, Object, Outcome, Resource, Vhost}
 
 use super::auth::{Caller, Role};
 use super::body::Body;
+use super::load::{Load, MAX_BODY_BYTES};
 use super::{Answer, ApiError};
 use crate::broker::Broker;
-
-const MAX_BODY_BYTES: usize = 1 << 20;
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub const OBJECT_METHODS: &str = "GET, PUT, DELETE";
 
@@ -55,19 +52,16 @@ pub struct Call {
 impl Call {
     pub async fn new(
         broker: Broker,
+        load: &Load,
         peer: SocketAddr,
         request: Request,
         path: &[&str],
     ) -> Result<Self, ApiError> {
         let (head, body) = request.into_parts();
-        let identify = |metadata: &Metadata| {
-            Caller::identify(&head.headers, peer, broker.config().management_token(), metadata)
-        };
-        // Once so that no stranger's body is read, and again as rights may go while a body trickles in.
-        identify(&broker.metadata())?;
-        let body = read_body(body).await?;
+        let body = load.read_body(body, MAX_BODY_BYTES).await?;
+        // Again, as rights may go while a body trickles in.
         let metadata = broker.metadata();
-        let caller = identify(&metadata)?;
+        let caller = Caller::identify(&head.headers, peer, broker.config().management_token(), &metadata)?;
         let verb = match head.method {
             Method::GET | Method::HEAD => Verb::Get,
             Method::PUT => Verb::Put,
@@ -157,6 +151,7 @@ impl Call {
     }
 
     pub async fn submit(&self, command: Command) -> Result<Outcome, ApiError> {
+        command.check_pattern_cost()?;
         // What a node knows while it is cut off may be old, so only the log can answer then.
         if self.broker.status().in_contact
             && let Some(answer) = self.broker.metadata().preview(&command)
@@ -191,14 +186,6 @@ pub fn no_content() -> Answer {
 
 pub fn written(outcome: Outcome) -> axum::response::Response {
     if outcome.is_creation() { StatusCode::CREATED } else { StatusCode::NO_CONTENT }.into_response()
-}
-
-async fn read_body(body: axum::body::Body) -> Result<Bytes, ApiError> {
-    let slow = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body did not arrive in time");
-    tokio::time::timeout(BODY_TIMEOUT, to_bytes(body, MAX_BODY_BYTES)).await.map_err(slow)?.map_err(|_| {
-        let reason = format!("the body is cut short or has more than {MAX_BODY_BYTES} bytes");
-        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", reason)
-    })
 }
 
 fn read_owner(headers: &HeaderMap) -> Result<Option<String>, ApiError> {

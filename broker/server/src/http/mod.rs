@@ -14,6 +14,7 @@ mod error;
 mod exchanges;
 mod json;
 mod limits;
+mod load;
 mod overview;
 mod permissions;
 mod policies;
@@ -26,6 +27,7 @@ mod users;
 mod vhosts;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{ConnectInfo, Request, State};
@@ -34,46 +36,59 @@ use axum::response::Response;
 use percent_encoding::percent_decode_str;
 use warren_core::policy::PolicyKind;
 
-use self::call::Call;
+use self::call::{Call, Verb};
 use self::error::ApiError;
+use self::load::Load;
 use crate::broker::Broker;
 use crate::directory::Selection;
+use crate::http_server::Seat;
 
 type Answer = Result<Response, ApiError>;
 
 pub fn router(broker: Broker) -> Router {
-    Router::new().fallback(handle).with_state(broker)
+    let load = Arc::new(Load::new(broker.capacity()));
+    Router::new().fallback(handle).with_state((broker, load))
 }
 
 async fn handle(
-    State(broker): State<Broker>,
+    State((broker, load)): State<(Broker, Arc<Load>)>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     request: Request,
 ) -> Answer {
-    // In a task of its own, so that a client that hangs up cannot stop a deletion halfway.
-    let task = tokio::spawn(serve(broker, peer, request));
-    task.await.unwrap_or_else(|_| Err(ApiError::unavailable("the request was interrupted")))
-}
-
-async fn serve(broker: Broker, peer: SocketAddr, request: Request) -> Answer {
     let segments = split_path(request.uri().path())?;
-    let path: Vec<&str> = segments.iter().map(String::as_str).collect();
-    if let ["warren", "health", probe] = path[..]
+    if let ["warren", "health", probe] = segments.iter().map(String::as_str).collect::<Vec<_>>()[..]
         && matches!(*request.method(), Method::GET | Method::HEAD)
     {
         return cluster::health(&broker, probe);
     }
-    let call = Call::new(broker, peer, request, &path).await?;
-    if let ["warren", rest @ ..] = &path[..]
+    // First, so that no stranger's body is read.
+    auth::log_in(&broker, request.headers(), peer).await?;
+    if let Some(seat) = request.extensions().get::<Arc<Seat>>() {
+        seat.keep();
+    }
+    let place = load.admit()?;
+    // In a task of its own, so that a client that hangs up cannot stop a deletion halfway.
+    let task = tokio::spawn(async move {
+        let (_place, path) = (place, segments.iter().map(String::as_str).collect::<Vec<_>>());
+        let call = Call::new(broker, &load, peer, request, &path).await?;
+        let _turn = if call.verb == Verb::Get { load.turn_to_list(&path).await } else { None };
+        let answer = serve(&call, &path).await?;
+        if call.verb == Verb::Get { load.count_answer(answer).await } else { Ok(answer) }
+    });
+    task.await.unwrap_or_else(|_| Err(ApiError::unavailable("the request was interrupted")))
+}
+
+async fn serve(call: &Call, path: &[&str]) -> Answer {
+    if let ["warren", rest @ ..] = path
         && !matches!(rest.first(), Some(&("super-streams" | "queues" | "changes" | "queue-states")))
     {
-        return cluster::serve(&call, rest).await;
+        return cluster::serve(call, rest).await;
     }
     let status = call.broker.status();
     if !status.ready {
         return Err(ApiError::not_ready());
     }
-    match route(&call, &path).await {
+    match route(call, path).await {
         Err(error) if error.is_missing_object() && !status.in_contact => Err(ApiError::no_majority()),
         answer => answer,
     }

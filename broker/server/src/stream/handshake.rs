@@ -1,10 +1,10 @@
 //! From a new socket to an open connection: logging in, tuning, and choosing a vhost.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, timeout_at};
 use warren_core::metadata::{Limit, Metadata, Name};
 use warren_protocol::amqp091::Table;
 use warren_protocol::stream::{Body, ClientFrame, Code, Correlation, Request, Secret, ServerFrame};
@@ -12,6 +12,7 @@ use warren_protocol::stream::{Body, ClientFrame, Code, Correlation, Request, Sec
 use super::{Node, limits};
 use crate::amqp::{self, Login, Registration};
 use crate::directory::{Ends, Profile, Protocol};
+use crate::logins::Attempt;
 use crate::system;
 use crate::tls::Socket;
 
@@ -81,6 +82,8 @@ pub struct Handshake<'a> {
 
 enum Progress {
     Continue,
+    /// The client must not hear yet that its login is right.
+    Wait(Duration),
     Refuse(Correlation, Code),
     Open(Correlation),
 }
@@ -109,9 +112,14 @@ impl<'a> Handshake<'a> {
         input: &mut Vec<u8>,
         registration: &mut Registration,
     ) -> io::Result<Option<(Profile, Correlation)>> {
+        let deadline = (Instant::now() + limits::HANDSHAKE_TIME).into();
+        let too_slow = |_| {
+            io::Error::new(io::ErrorKind::TimedOut, format!("it took more than {:?}", limits::HANDSHAKE_TIME))
+        };
         let (request, refusal) = loop {
-            match timeout(limits::HANDSHAKE_TIME, self.take_step(stream, input)).await?? {
+            match timeout_at(deadline, self.take_step(stream, input)).await.map_err(too_slow)?? {
                 Progress::Continue => {}
+                Progress::Wait(delay) => sleep(delay).await,
                 Progress::Refuse(request, code) => break (request, code),
                 Progress::Open(request) => match self.admit(registration).await {
                     Ok(()) => return Ok(Some((self.profile, request))),
@@ -119,9 +127,13 @@ impl<'a> Handshake<'a> {
                 },
             }
         };
-        sleep(delay_of(refusal)).await;
         ServerFrame::Response(request, Err(refusal)).encode(&mut self.output);
-        stream.write_all(&self.output).await?;
+        match registration.refusal().filter(|_| refusal == Code::VhostAccessFailure) {
+            // A response has no room for words.
+            Some(reason) => ServerFrame::Close { code: refusal, reason }.encode(&mut self.output),
+            None => sleep(delay_of(refusal)).await,
+        }
+        tokio::time::timeout(limits::CLOSE_TIME, stream.write_all(&self.output)).await??;
         Ok(None)
     }
 
@@ -167,6 +179,7 @@ impl<'a> Handshake<'a> {
     }
 
     fn on_request(&mut self, correlation: Correlation, request: Request<'_>) -> Option<Progress> {
+        let mut progress = Progress::Continue;
         let (body, next) = match (self.step, request) {
             (Step::PeerProperties, Request::PeerProperties(properties)) => {
                 self.profile.client_properties = super::table_of(&properties);
@@ -185,6 +198,13 @@ impl<'a> Handshake<'a> {
                     }
                     _ => authenticate(&metadata, mechanism, response, ends),
                 };
+                if let Ok(Some((name, password))) = amqp::credentials(mechanism.as_bytes(), response.0) {
+                    let attempt =
+                        Attempt { from: ends.peer.ip(), user: name, password, is_right: user.is_ok() };
+                    // A refusal always waits the longest.
+                    let delay = self.node.broker.registry().logins().delay(&attempt, Instant::now());
+                    progress = if delay.is_zero() { progress } else { Progress::Wait(delay) };
+                }
                 match user {
                     Ok(user) => (self.profile.login.user, self.profile.mechanism) = (user, mechanism.into()),
                     Err(code) => return Some(Progress::Refuse(correlation, code)),
@@ -203,7 +223,7 @@ impl<'a> Handshake<'a> {
             ServerFrame::Tune { frame_max, heartbeat }.encode(&mut self.output);
         }
         self.step = next;
-        Some(Progress::Continue)
+        Some(progress)
     }
 
     async fn admit(&self, registration: &mut Registration) -> Result<(), Code> {
@@ -218,8 +238,9 @@ impl<'a> Handshake<'a> {
             registration.set_census(broker.usage_elsewhere(login.clone()).await);
         }
         // The registry hears of deletions only from now on, so one may have slipped in.
-        let admitted =
-            registration.admit(login, &metadata).and_then(|()| login.check_exists(&broker.metadata()));
+        let admitted = (registration.keep_properties(&self.profile.client_properties))
+            .and_then(|()| registration.admit(login, &metadata))
+            .and_then(|()| login.check_exists(&broker.metadata()));
         admitted.map_err(|error| {
             tracing::info!(error = ?error.text, "connection refused");
             registration.leave();

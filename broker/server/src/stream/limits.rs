@@ -25,10 +25,10 @@ pub const READ_AHEAD_BYTES: usize = MIB;
 /// Frames wait while this much is unwritten.
 pub const UNWRITTEN_BYTES: usize = 8 * MIB;
 
-/// For each frame of the handshake.
+/// For the whole handshake.
 pub const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
-/// A refused login is told so this late, to slow guessing down.
-pub const REFUSAL_DELAY: Duration = Duration::from_secs(3);
+/// A refused login is told so this late, as in RabbitMQ.
+pub const REFUSAL_DELAY: Duration = crate::logins::LONGEST_WAIT;
 /// How long a creation or a Metadata query waits for a stream to have a leader.
 pub const LEADER_TIME: Duration = Duration::from_secs(5);
 /// How long a subscription waits to be let into its group.

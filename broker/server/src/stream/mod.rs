@@ -21,6 +21,7 @@ mod subscriptions;
 use std::pin::pin;
 use std::sync::Arc;
 
+use futures::FutureExt;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 use warren_protocol::amqp091::Table;
@@ -54,9 +55,10 @@ pub async fn serve(mut entrance: Entrance, broker: Broker) {
         tokio::select! {
             () = &mut closing => break,
             Some(_) = connections.join_next() => {}
-            (stream, peer) = entrance.accept() => {
+            (stream, peer, admission) = entrance.accept() => {
                 let Some(node) = (if stream.is_encrypted() { &encrypted } else { &plain }) else { continue };
-                let connection = socket::run(stream, peer, node.clone());
+                let connection = socket::run(stream, peer, node.clone(), broker.registry().after(&admission));
+                let connection = connection.map(|()| drop(admission));
                 connections.spawn(connection.instrument(tracing::info_span!("stream", %peer)));
             }
         }

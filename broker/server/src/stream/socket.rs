@@ -21,7 +21,7 @@ use super::handshake::Handshake;
 use super::output::Output;
 use super::reading::Progress;
 use super::{Node, limits};
-use crate::amqp::{Heartbeats, Verdict};
+use crate::amqp::{Heartbeats, Registry, Verdict};
 use crate::broker::Status;
 use crate::broker::streams::ReadError;
 use crate::directory::{Ends, Inquiry, Listing};
@@ -58,8 +58,8 @@ struct Driver {
     shrink_at: Option<Instant>,
 }
 
-pub async fn run(mut stream: Socket, peer: SocketAddr, node: Arc<Node>) {
-    match converse(&mut stream, peer, node).await {
+pub async fn run(mut stream: Socket, peer: SocketAddr, node: Arc<Node>, registry: Registry) {
+    match converse(&mut stream, peer, node, registry).await {
         Ok(Some(output)) => take_leave(stream, output).await,
         Ok(None) => {}
         // Health checks connect and leave.
@@ -69,10 +69,15 @@ pub async fn run(mut stream: Socket, peer: SocketAddr, node: Arc<Node>) {
 }
 
 /// Gives what is left to write, if the peer is still there.
-async fn converse(stream: &mut Socket, peer: SocketAddr, node: Arc<Node>) -> io::Result<Option<Output>> {
+async fn converse(
+    stream: &mut Socket,
+    peer: SocketAddr,
+    node: Arc<Node>,
+    registry: Registry,
+) -> io::Result<Option<Output>> {
     let (broker, mut input) = (node.broker.clone(), Vec::with_capacity(SMALLEST_READ));
     let client = broker.client();
-    let (mut registration, evicted) = broker.registry().register(client.id());
+    let (mut registration, evicted) = registry.register(client.id());
     let handshake = Handshake::new(&node, Ends::of(stream, peer)?, stream.certified_user());
     let opened = tokio::select! {
         opened = Box::pin(handshake.run(stream, &mut input, &mut registration)) => opened?,
