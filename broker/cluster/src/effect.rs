@@ -20,7 +20,7 @@ pub enum Effect {
     },
     /// For the [`crate::LogWriter`].
     Append(Append),
-    /// Run the job, and give the shard a [`ShardInput::Spilled`] if it wrote something.
+    /// Run the job, and give the shard a [`ShardInput::Spilled`] if it returns something.
     Segment {
         shard: usize,
         job: Job,
@@ -72,6 +72,8 @@ pub struct Append {
     pub(crate) records: Vec<u8>,
     /// With this, the part has rewritten all that it needs from older log files.
     pub(crate) ends_checkpoint: bool,
+    /// The part has files to remove after its next checkpoint, and no room for one of its own.
+    pub(crate) wants_rollover: bool,
 }
 
 impl Append {

@@ -88,6 +88,7 @@ pub(crate) struct Journal {
     open: Mark,
     synced: Mark,
     ends_checkpoint: bool,
+    wants_rollover: bool,
     /// The groups that have written since the last sync.
     waiting: VecDeque<(Mark, QueueId)>,
 }
@@ -100,6 +101,7 @@ impl Journal {
             open: 1,
             synced: 0,
             ends_checkpoint: false,
+            wants_rollover: false,
             waiting: VecDeque::new(),
         }
     }
@@ -118,8 +120,14 @@ impl Journal {
         self.open
     }
 
-    pub fn end_checkpoint(&mut self) {
+    /// The checkpoint is on disk once the returned mark [`Self::is_synced`].
+    pub fn end_checkpoint(&mut self) -> Mark {
         self.ends_checkpoint = true;
+        self.open
+    }
+
+    pub fn ask_for_rollover(&mut self) {
+        self.wants_rollover = true;
     }
 
     pub fn is_synced(&self, mark: Mark) -> bool {
@@ -137,12 +145,13 @@ impl Journal {
     /// Puts the append ahead of `effects`. Whatever those cause on this node is then logged after
     /// it, and so is never on disk without it.
     pub fn lead(&mut self, mut effects: Vec<Effect>) -> Vec<Effect> {
-        if !self.records.is_empty() || self.ends_checkpoint {
+        if !self.records.is_empty() || self.ends_checkpoint || self.wants_rollover {
             let append = Append {
                 part: self.part,
                 mark: self.open,
                 records: std::mem::take(&mut self.records),
                 ends_checkpoint: std::mem::take(&mut self.ends_checkpoint),
+                wants_rollover: std::mem::take(&mut self.wants_rollover),
             };
             self.open += 1;
             effects.insert(0, Effect::Append(append));

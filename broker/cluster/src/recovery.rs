@@ -20,6 +20,8 @@ pub struct NodeOptions {
     pub shards: usize,
     /// The size at which the log rolls over.
     pub wal_bytes: u64,
+    /// The room to set aside for when the disk is full.
+    pub reserve_bytes: u64,
     /// The [`Command::Initialise`] that gives a new cluster its first user.
     pub initialise: Command,
     /// The source of all randomness, a new node's id included.
@@ -85,14 +87,14 @@ impl Recovered {
         Ok(())
     }
 
-    /// Checks that every segment in use exists, and returns the others, which a crash left behind.
+    /// Checks every segment in use, and returns the others, which a crash left behind.
     fn stray_segments(&self, disk: &dyn Disk) -> Result<Vec<SegmentId>> {
         let mut stray: BTreeSet<SegmentId> = segment::list(disk)?.into_iter().collect();
-        for segment in self.replicas.values().flat_map(|replica| replica.saved.store.segments()) {
-            if !stray.remove(&segment) {
-                return Err(StorageError::damaged(segment, "it is missing"));
-            }
+        for store in self.replicas.values().map(|replica| &replica.saved.store) {
+            store.check(disk)?;
+            store.segments().for_each(|segment| _ = stray.remove(&segment));
         }
+        stray.iter().try_for_each(|segment| segment.refuse_newer(disk))?;
         Ok(stray.into_iter().collect())
     }
 
@@ -103,6 +105,7 @@ impl Recovered {
             log.check(disk)?;
             log.files().for_each(|file| _ = stray.remove(&file));
         }
+        stray.iter().try_for_each(|file| file.refuse_newer(disk))?;
         Ok(stray.into_iter().collect())
     }
 }
@@ -110,7 +113,7 @@ impl Recovered {
 impl Node {
     /// Reads and checks the log before it writes anything.
     pub fn start(disk: Arc<dyn Disk>, options: NodeOptions, now: Millis) -> Result<Self> {
-        let NodeOptions { name, address, shards, wal_bytes, initialise, seed } = options;
+        let NodeOptions { name, address, shards, wal_bytes, reserve_bytes, initialise, seed } = options;
         let mut random = fastrand::Rng::with_seed(seed);
 
         let last_run = identity::read(&*disk)?;
@@ -136,8 +139,12 @@ impl Node {
             Some(last) => Incarnation { boot: last.boot + 1, ..last },
             None => Incarnation { node: NodeId::from_random(random.u64(..)), boot: 1 },
         };
-        let wal = replayed.resume(disk.clone(), wal_bytes, random.u64(..))?;
-        identity::write(&*disk, me)?;
+        // On a full disk the identity may need the spare's room. But a new one must not come before its log.
+        last_run.map(|_| identity::write(&*disk, me)).transpose()?;
+        let wal = replayed.resume_with_reserve(disk.clone(), wal_bytes, reserve_bytes, random.u64(..))?;
+        if last_run.is_none() {
+            identity::write(&*disk, me)?;
+        }
 
         let info = NodeInfo { id: me.node, name, address };
         let mut control = Control::new(me, info, initialise, shards, recovered.control, random.fork(), now)?;

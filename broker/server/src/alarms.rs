@@ -13,6 +13,9 @@ const MEMORY_PERCENT: u64 = 60;
 const DISK_RESERVE: u64 = 128 << 20;
 /// An alarm ends this far on the safe side of its threshold, so that it does not flap.
 const MARGIN_PERCENT: u64 = 5;
+const RESERVE_FILE: u64 = 64 << 20;
+/// The reserve file, and each of the log's two files, take no more than this share of the disk.
+const SET_ASIDE_DIVISOR: u64 = 8;
 const CHECKS_PER_TRIM: u32 = 10;
 
 #[derive(Clone, Copy)]
@@ -32,6 +35,23 @@ impl Thresholds {
     }
 }
 
+/// The room that a node holds from its start, so that it can go on when the disk is full.
+pub struct SetAside {
+    pub wal_bytes: u64,
+    pub reserve_bytes: u64,
+}
+
+impl SetAside {
+    pub fn of(config: &Config) -> Self {
+        let size = system::disk(&config.data_dir).map(|disk| disk.size).filter(|&size| size > 0);
+        let share = size.map_or(u64::MAX, |size| size / SET_ASIDE_DIVISOR);
+        if share < config.wal_bytes {
+            tracing::warn!(bytes = share, "WARREN_WAL_BYTES is lowered to an eighth of the disk");
+        }
+        Self { wal_bytes: config.wal_bytes.min(share), reserve_bytes: RESERVE_FILE.min(share) }
+    }
+}
+
 pub struct Monitor {
     thresholds: Thresholds,
     data_dir: PathBuf,
@@ -44,7 +64,8 @@ impl Monitor {
         Self { thresholds, data_dir, alarms: Alarms::default(), checks_in_alarm: 0 }
     }
 
-    pub fn check(&mut self) -> Alarms {
+    /// `is_refused` says that writes find no room, however much seems free.
+    pub fn check(&mut self, is_refused: bool) -> Alarms {
         if self.alarms.memory {
             if self.checks_in_alarm.is_multiple_of(CHECKS_PER_TRIM) {
                 system::return_free_memory();
@@ -57,7 +78,7 @@ impl Monitor {
         let Thresholds { memory, disk_free } = self.thresholds;
         let alarms = Alarms {
             memory: used > memory - margin(memory, self.alarms.memory),
-            disk: free < disk_free.saturating_add(margin(disk_free, self.alarms.disk)),
+            disk: is_refused || free < disk_free.saturating_add(margin(disk_free, self.alarms.disk)),
         };
         let before = std::mem::replace(&mut self.alarms, alarms);
         match (before.memory, alarms.memory) {

@@ -1,5 +1,6 @@
 //! A node's run, from its data directory and listeners to a clean stop.
 
+use std::io::Write;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,6 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use warren_cluster::{Control, ControlInput, Node, NodeOptions, Shard};
 use warren_storage::Directory;
 
+use crate::alarms::SetAside;
 use crate::broker::{Broker, NodeState};
 use crate::capacity::Capacity;
 use crate::config::Config;
@@ -72,11 +74,13 @@ async fn run(config: Config, disk: Arc<Directory>) -> anyhow::Result<()> {
     };
     let cluster = cluster_listener.as_ref().map(|listener| listener.address);
 
+    let SetAside { wal_bytes, reserve_bytes } = SetAside::of(&config);
     let options = NodeOptions {
         name: config.node_name.clone(),
         address: advertised(&config, cluster),
         shards: config.shards,
-        wal_bytes: config.wal_bytes,
+        wal_bytes,
+        reserve_bytes,
         initialise: config.initialise(),
         seed: u64::from_le_bytes(system::random()),
     };
@@ -97,7 +101,8 @@ async fn run(config: Config, disk: Arc<Directory>) -> anyhow::Result<()> {
     tokio::spawn(http_server::serve(entrances.metrics, metrics::router(broker.clone(), certificates)));
     let clients = tokio::spawn(serve_clients(entrances.amqp, entrances.stream, broker.clone()));
     let bound: String = listeners.open().map(|(name, _, address)| format!(" {name}={address}")).collect();
-    println!("listening{bound}");
+    // Standard output may be a file on a full disk.
+    _ = writeln!(std::io::stdout(), "listening{bound}");
 
     let membership = async {
         if broker.status().state == NodeState::Empty {

@@ -32,6 +32,8 @@ fn main() -> ExitCode {
             .with_env_filter(filter)
             .with_writer(std::io::stderr)
             .with_ansi(is_terminal)
+            // Otherwise a line that finds no room on a full disk is a panic.
+            .log_internal_errors(false)
             .finish()
             .with(warren::LogLimit::start()?)
             .init();

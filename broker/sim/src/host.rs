@@ -57,6 +57,7 @@ impl Host {
             name,
             shards: random.usize(1..=2),
             wal_bytes: WAL_BYTES,
+            reserve_bytes: 4 * WAL_BYTES,
             initialise: Command::Initialise { user: "guest".to_owned(), password_hash, loopback_only: true },
             seed: random.u64(..),
         };
@@ -93,10 +94,11 @@ impl Host {
                 shard.flush(now)
             }
             Thread::Log => {
-                let mut effects = node.writer.write(&std::mem::take(appends))?;
+                let mut effects = node.writer.write(std::mem::take(appends))?;
                 effects.extend(node.writer.tidy()?);
                 if now.is_multiple_of(8) {
                     node.writer.rest()?;
+                    node.writer.restock()?;
                 }
                 Ok(effects)
             }

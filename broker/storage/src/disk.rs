@@ -2,8 +2,13 @@
 
 use std::fs;
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
+
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::Errno;
+
+const ZEROS: u64 = 256 << 10;
 
 /// Nothing is durable until it is synced: contents by [`File::sync`], names by [`Disk::sync_names`].
 pub trait Disk: Send + Sync {
@@ -20,6 +25,19 @@ pub trait Disk: Send + Sync {
     fn read_all(&self, name: &str) -> io::Result<Vec<u8>> {
         self.read(name, 0, self.size(name)? as usize)
     }
+
+    /// Makes the file at least this long, with room on the disk behind it. A failure may leave it longer too.
+    fn allocate(&self, name: &str, size: u64) -> io::Result<()> {
+        let mut file = self.open(name)?;
+        write_zeros(&mut *file, self.size(name)?, size)
+    }
+}
+
+fn write_zeros(file: &mut dyn File, start: u64, end: u64) -> io::Result<()> {
+    let zeros = vec![0; ZEROS.min(end.saturating_sub(start)) as usize];
+    (start..end)
+        .step_by(ZEROS as usize)
+        .try_for_each(|at| file.write(at, &zeros[..ZEROS.min(end - at) as usize]))
 }
 
 pub trait File: Send {
@@ -51,6 +69,11 @@ impl Directory {
         })?;
         Ok(Self { path, handle })
     }
+
+    fn create(&self, name: &str) -> io::Result<fs::File> {
+        let mut options = fs::File::options();
+        options.write(true).create(true).truncate(false).mode(0o660).open(self.path.join(name))
+    }
 }
 
 impl Disk for Directory {
@@ -69,9 +92,21 @@ impl Disk for Directory {
     }
 
     fn open(&self, name: &str) -> io::Result<Box<dyn File>> {
-        let mut options = fs::File::options();
-        options.write(true).create(true).truncate(false).mode(0o660);
-        Ok(Box::new(options.open(self.path.join(name))?))
+        Ok(Box::new(self.create(name)?))
+    }
+
+    fn allocate(&self, name: &str, size: u64) -> io::Result<()> {
+        let mut file = self.create(name)?;
+        let known = file.metadata()?;
+        // A full XFS refuses even a range that the file has already.
+        let start = if known.blocks() * 512 >= known.len() { known.len() } else { 0 };
+        if start >= size {
+            return Ok(());
+        }
+        match rustix::io::retry_on_intr(|| fallocate(&file, FallocateFlags::empty(), start, size - start)) {
+            Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL) => write_zeros(&mut file, known.len(), size),
+            result => Ok(result?),
+        }
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {

@@ -2,7 +2,8 @@
 
 use bytes::{Buf, BufMut};
 
-use crate::{Result, StorageError};
+use crate::error::Doing;
+use crate::{Disk, Result, StorageError};
 
 pub(crate) struct Format {
     pub magic: &'static [u8; 8],
@@ -33,6 +34,19 @@ impl Format {
             bytes.get(..Self::OVERHEAD + length).ok_or_else(|| damaged("its header is cut short"))?;
         let covered = checked(header).ok_or_else(|| damaged("its header fails its checksum"))?;
         Ok(&covered[covered.len() - length..])
+    }
+
+    /// Checks a header that has no fields.
+    pub fn check(&self, disk: &dyn Disk, file: &str) -> Result<()> {
+        self.fields(file, &disk.read(file, 0, Self::OVERHEAD).doing("read", file)?, 0).map(drop)
+    }
+
+    /// Passes a file that is missing or damaged.
+    pub fn refuse_newer(&self, disk: &dyn Disk, file: &str) -> Result<()> {
+        match self.check(disk, file) {
+            Err(StorageError::Damaged { .. }) => Ok(()),
+            result => result,
+        }
     }
 }
 

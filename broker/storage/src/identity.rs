@@ -6,7 +6,7 @@ use warren_core::ids::Incarnation;
 
 use crate::error::Doing;
 use crate::format::Format;
-use crate::{Disk, Result, StorageError};
+use crate::{Disk, Result, StorageError, reserve, wal};
 
 pub const FILE: &str = "identity";
 const DRAFT: &str = "identity.new";
@@ -31,12 +31,13 @@ pub fn read(disk: &dyn Disk) -> Result<Option<Incarnation>> {
 pub fn write(disk: &dyn Disk, latest: Incarnation) -> Result<()> {
     let bytes = FORMAT.header(&codec::encode(&Identity { latest }));
     let replace = || {
-        let mut draft = disk.open(DRAFT)?;
-        draft.resize(bytes.len() as u64)?;
-        draft.write(0, &bytes)?;
-        draft.sync()?;
-        disk.rename(DRAFT, FILE)?;
-        disk.sync_names()
+        let mut draft = disk.open(DRAFT).doing("write", FILE)?;
+        draft.resize(bytes.len() as u64).and_then(|()| draft.write(0, &bytes)).doing("write", FILE)?;
+        draft.sync().syncing(FILE)?;
+        disk.rename(DRAFT, FILE).doing("write", FILE)
     };
-    replace().doing("write", FILE)
+    // A node must start on a full disk, for its consumers to make room.
+    let size = bytes.len() as u64;
+    reserve::drawing_on(disk, wal::SPARE, size, || reserve::drawing_on(disk, reserve::FILE, size, replace))?;
+    disk.sync_names().syncing(".")
 }

@@ -1,13 +1,16 @@
 //! The write-ahead log and segment files, behind a small [`Disk`] trait.
 //!
 //! Every file starts with a magic number and a format version, and everything in it is checksummed.
-//! Any [`StorageError`] stops the node; nothing here repairs or deletes what it cannot read.
+//! A write that finds no room can be made again. Any other [`StorageError`] stops the node, which
+//! repairs or deletes nothing that it cannot read.
 
 mod disk;
 mod error;
 mod format;
 pub mod identity;
 mod memory;
+mod pieces;
+pub mod reserve;
 pub mod segment;
 pub mod store;
 pub mod stream;

@@ -15,12 +15,11 @@ use warren_core::queue::{Facts, MessageId};
 use crate::error::Doing;
 use crate::format::{Format, checked};
 use crate::stream::{Extension, FileId, LogId};
-use crate::{Disk, Result, StorageError};
+use crate::{Disk, Result, StorageError, pieces, reserve};
 
 const FORMAT: Format = Format { magic: b"WARRENSG", version: 1 };
 const SLOT: usize = 44;
 const NO_EXPIRY: u64 = u64::MAX;
-const WRITE_CHUNK: usize = 512 << 10;
 const SUFFIX: &str = ".segment";
 
 /// Unique within a data directory.
@@ -56,10 +55,22 @@ pub struct Stored {
 /// Work for the thread that writes segments.
 #[derive(Debug)]
 pub enum Job {
-    Write { segment: SegmentId, messages: Vec<Stored> },
+    Write {
+        segment: SegmentId,
+        messages: Vec<Stored>,
+    },
     Remove(Vec<SegmentId>),
     Extend(Extension),
     RemoveStream(Vec<FileId>),
+    /// The job may draw on the reserve.
+    Urgent(Box<Job>),
+}
+
+/// What a job writes to.
+#[derive(Clone, Copy, Debug)]
+pub enum Target {
+    Segment(SegmentId),
+    Chunks(LogId),
 }
 
 /// What a job has made safe on disk.
@@ -67,26 +78,76 @@ pub enum Job {
 pub enum Written {
     Segment(SegmentId),
     Chunks(LogId),
+    /// Nothing: the files are as they were before.
+    NoRoom(Target),
 }
 
 impl Job {
     /// Run jobs in the order that they were made.
     pub fn run(self, disk: &dyn Disk) -> Result<Option<Written>> {
+        let result = match &self {
+            Self::Urgent(job) if reserve::can_spare(disk, job.size())? => {
+                reserve::drawing_on(disk, reserve::FILE, job.size(), || job.attempt(disk))
+            }
+            job => job.attempt(disk),
+        };
+        match (result, self.target()) {
+            (Err(error), Some(target)) if error.is_no_room() => Ok(Some(Written::NoRoom(target))),
+            (result, target) => result.map(|()| {
+                target.map(|target| match target {
+                    Target::Segment(segment) => Written::Segment(segment),
+                    Target::Chunks(log) => Written::Chunks(log),
+                })
+            }),
+        }
+    }
+
+    fn target(&self) -> Option<Target> {
+        match self {
+            Self::Write { segment, .. } => Some(Target::Segment(*segment)),
+            Self::Extend(extension) => Some(Target::Chunks(extension.log())),
+            Self::Remove(_) | Self::RemoveStream(_) => None,
+            Self::Urgent(job) => job.target(),
+        }
+    }
+
+    fn size(&self) -> u64 {
+        match self {
+            Self::Write { messages, .. } => {
+                messages.iter().map(|stored| (SLOT + stored.message.as_bytes().len()) as u64).sum()
+            }
+            Self::Extend(extension) => extension.size(),
+            Self::Remove(_) | Self::RemoveStream(_) => 0,
+            Self::Urgent(job) => job.size(),
+        }
+    }
+
+    /// A write that finds no room gives back what it took.
+    pub(crate) fn attempt(&self, disk: &dyn Disk) -> Result<()> {
         match self {
             Self::Write { segment, messages } => {
                 let name = segment.to_string();
-                write(disk, &name, &messages).doing("write", &name)?;
-                Ok(Some(Written::Segment(segment)))
-            }
-            Self::Remove(segments) => {
-                for name in segments.iter().map(SegmentId::to_string) {
-                    disk.remove(&name).doing("remove", &name)?;
+                match write(disk, &name, messages) {
+                    Err(error) if error.is_no_room() => remove(disk, &name).and(Err(error)),
+                    result => result,
                 }
-                Ok(None)
             }
-            Self::Extend(extension) => Ok(Some(Written::Chunks(extension.write(disk)?))),
-            Self::RemoveStream(files) => files.into_iter().try_for_each(|it| it.remove(disk)).map(|()| None),
+            Self::Extend(extension) => match extension.write(disk) {
+                Err(error) if error.is_no_room() => extension.undo(disk).and(Err(error)),
+                result => result,
+            },
+            Self::Remove(segments) => segments.iter().try_for_each(|it| remove(disk, &it.to_string())),
+            Self::RemoveStream(files) => files.iter().try_for_each(|it| it.remove(disk)),
+            Self::Urgent(job) => job.attempt(disk),
         }
+    }
+}
+
+/// The file need not exist.
+pub(crate) fn remove(disk: &dyn Disk, name: &str) -> Result<()> {
+    match disk.remove(name) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        removed => removed.doing("remove", name),
     }
 }
 
@@ -94,7 +155,7 @@ pub fn list(disk: &dyn Disk) -> Result<Vec<SegmentId>> {
     Ok(disk.list().doing("list", ".")?.iter().filter_map(|name| SegmentId::from_name(name)).collect())
 }
 
-fn write(disk: &dyn Disk, name: &str, messages: &[Stored]) -> std::io::Result<()> {
+fn write(disk: &dyn Disk, name: &str, messages: &[Stored]) -> Result<()> {
     let mut buffer = FORMAT.header(&[]);
     let mut offset = (buffer.len() + messages.len() * SLOT) as u64;
     for Stored { id, facts, message } in messages {
@@ -109,25 +170,55 @@ fn write(disk: &dyn Disk, name: &str, messages: &[Stored]) -> std::io::Result<()
         buffer.put_u32_le(crc32fast::hash(&buffer[start..]));
         offset += u64::from(facts.stored_size);
     }
-    let mut file = disk.open(name)?;
-    let mut written = 0;
-    for stored in messages {
-        if buffer.len() >= WRITE_CHUNK {
-            file.write(written, &buffer)?;
-            written += buffer.len() as u64;
-            buffer.clear();
+    let mut file = disk.open(name).doing("create", name)?;
+    let parts = [&buffer[..]].into_iter().chain(messages.iter().map(|stored| stored.message.as_bytes()));
+    pieces::write(&mut *file, 0, &mut Vec::new(), parts).doing("write", name)?;
+    file.sync().syncing(name)?;
+    disk.sync_names().syncing(".")
+}
+
+impl SegmentId {
+    /// Checks the file's format and length. Messages are checked as they are read.
+    pub(crate) fn check(self, disk: &dyn Disk, slots: u64) -> Result<()> {
+        let name = self.to_string();
+        FORMAT.check(disk, &name)?;
+        let last = Format::OVERHEAD as u64 + slots.saturating_sub(1) * SLOT as u64;
+        let (_, slot) = Slot::decode(&disk.read(&name, last, SLOT).doing("read", &name)?)
+            .ok_or_else(|| StorageError::damaged(&name, "its index fails its checksum"))?;
+        match disk.size(&name).doing("find", &name)? >= slot.end() {
+            true => Ok(()),
+            false => Err(StorageError::damaged(name, "it is cut short")),
         }
-        buffer.extend_from_slice(stored.message.as_bytes());
     }
-    file.write(written, &buffer)?;
-    file.sync()?;
-    disk.sync_names()
+
+    /// For a file that nothing uses, and that a crash may have left unfinished.
+    pub fn refuse_newer(self, disk: &dyn Disk) -> Result<()> {
+        FORMAT.refuse_newer(disk, &self.to_string())
+    }
 }
 
 struct Slot {
     facts: Facts,
     offset: u64,
     crc: u32,
+}
+
+impl Slot {
+    fn decode(bytes: &[u8]) -> Option<(MessageId, Self)> {
+        let mut fields = checked(bytes).filter(|_| bytes.len() == SLOT)?;
+        let (id, expires_at) = (fields.get_u64_le(), Some(fields.get_u64_le()).filter(|&at| at != NO_EXPIRY));
+        let (body_size, failures, offset) = (fields.get_u32_le(), fields.get_u32_le(), fields.get_u64_le());
+        let facts = Facts { body_size, stored_size: fields.get_u32_le(), failures, expires_at };
+        Some((id, Self { facts, offset, crc: fields.get_u32_le() }))
+    }
+
+    fn end(&self) -> u64 {
+        self.offset.saturating_add(self.facts.stored_size.into())
+    }
+
+    fn message(&self, bytes: Bytes) -> Option<Message> {
+        Message::try_from(Some(bytes).filter(|bytes| crc32fast::hash(bytes) == self.crc)?).ok()
+    }
 }
 
 /// A stretch of one segment's index, for messages with consecutive ids, and some of those messages.
@@ -151,20 +242,13 @@ impl Page {
     ) -> Result<Self> {
         let name = segment.to_string();
         if first_slot == 0 {
-            FORMAT.fields(&name, &disk.read(&name, 0, Format::OVERHEAD).doing("read", &name)?, 0)?;
+            FORMAT.check(disk, &name)?;
         }
         let offset = Format::OVERHEAD + first_slot as usize * SLOT;
         let index = disk.read(&name, offset as u64, count * SLOT).doing("read", &name)?;
-        let decode = |(id, bytes): (MessageId, &[u8])| {
-            let mut fields =
-                checked(bytes).and_then(|fields| fields.strip_prefix(&id.to_le_bytes())).ok_or_else(
-                    || StorageError::damaged(&name, format!("the index of message {id} fails its checksum")),
-                )?;
-            let expires_at = Some(fields.get_u64_le()).filter(|&at| at != NO_EXPIRY);
-            let (body_size, failures, offset) =
-                (fields.get_u32_le(), fields.get_u32_le(), fields.get_u64_le());
-            let facts = Facts { body_size, stored_size: fields.get_u32_le(), failures, expires_at };
-            Ok(Slot { facts, offset, crc: fields.get_u32_le() })
+        let decode = |(id, bytes): (MessageId, &[u8])| match Slot::decode(bytes) {
+            Some((found, slot)) if found == id => Ok(slot),
+            _ => Err(StorageError::damaged(&name, format!("the index of message {id} fails its checksum"))),
         };
         let slots = (first..).zip(index.chunks_exact(SLOT)).map(decode).collect::<Result<_>>()?;
         Ok(Self { name, first, slots, window: Default::default() })
@@ -180,7 +264,7 @@ impl Page {
 
     pub fn read(&mut self, disk: &dyn Disk, id: MessageId) -> Result<Stored> {
         let ahead = &self.slots[(id - self.first) as usize..];
-        let end_of = |slot: &Slot| slot.offset + u64::from(slot.facts.stored_size);
+        let end_of = Slot::end;
         let slot = &ahead[0];
         if slot.offset < self.window.0 || end_of(slot) > self.window.0 + self.window.1.len() as u64 {
             let ends = ahead.iter().map(end_of).take_while(|&end| end <= slot.offset + Self::READ_AHEAD);
@@ -189,9 +273,8 @@ impl Page {
             self.window = (slot.offset, bytes.into());
         }
         let start = (slot.offset - self.window.0) as usize;
-        let message = Some(self.window.1.slice(start..start + slot.facts.stored_size as usize))
-            .filter(|bytes| crc32fast::hash(bytes) == slot.crc)
-            .and_then(|bytes| Message::try_from(bytes).ok())
+        let message = slot
+            .message(self.window.1.slice(start..start + slot.facts.stored_size as usize))
             .ok_or_else(|| StorageError::damaged(&self.name, format!("message {id} fails its checksum")))?;
         if self.window.1.len() as u64 > Self::READ_AHEAD {
             self.window = Default::default();

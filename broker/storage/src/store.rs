@@ -26,6 +26,8 @@ const PAGE_SLOTS: u64 = 256;
 const CACHED_PAGES: usize = 8;
 /// A segment of which less than this share is live is rewritten, once nobody is draining it.
 const SPARSE_DIVISOR: u64 = 4;
+/// None is rewritten while this much is in memory already, as it stays when the disk is full.
+const EVACUATION_ROOM: usize = 4 << 20;
 
 #[derive(Clone)]
 struct Resident {
@@ -67,6 +69,11 @@ pub struct SavedStore {
 impl SavedStore {
     pub fn segments(&self) -> impl Iterator<Item = SegmentId> + '_ {
         self.segments.keys().copied()
+    }
+
+    /// Checks each segment's format and length.
+    pub fn check(&self, disk: &dyn Disk) -> Result<()> {
+        self.segments.iter().try_for_each(|(segment, usage)| segment.check(disk, usage.slots))
     }
 }
 
@@ -209,6 +216,11 @@ impl Store {
         Some(Job::Write { segment, messages })
     }
 
+    /// The segment could not be written, and its messages stay where they are.
+    pub fn cancel_spill(&mut self, segment: SegmentId) {
+        self.spilling.take_if(|(spilling, _)| *spilling == segment);
+    }
+
     /// Returns whether the segment was this store's.
     pub fn finish_spill(&mut self, segment: SegmentId) -> bool {
         let Some((_, runs)) = self.spilling.take_if(|(spilling, _)| *spilling == segment) else {
@@ -244,7 +256,9 @@ impl Store {
                 sparse = sparse.or((usage.live == before).then_some(segment));
             }
         }
-        if let Some(segment) = sparse.filter(|_| !self.is_spilling()) {
+        if let Some(segment) =
+            sparse.filter(|_| !self.is_spilling() && self.resident_weight < EVACUATION_ROOM)
+        {
             self.evacuate(segment, live)?;
             collected.unused.push(segment);
         }

@@ -10,6 +10,7 @@ use warren_storage::segment::{Job, SegmentId};
 
 use super::ShardInput;
 use super::pacer::Pacer;
+use super::room::Room;
 use crate::client::{Event, Request, Ticket};
 use crate::contacts::Contacts;
 use crate::journal::{Journal, Mark};
@@ -41,6 +42,7 @@ pub(super) struct Context {
     pub disk: Arc<dyn Disk>,
     pub random: fastrand::Rng,
     pub journal: Journal,
+    pub room: Room,
     pub effects: Vec<Effect>,
     /// Messages from this node to itself, which skip the network and its encoding.
     pub loopback: VecDeque<(QueueId, QueueMessage)>,
@@ -74,6 +76,7 @@ impl Context {
             disk,
             random,
             journal: Journal::new(Part::Shard(index)),
+            room: Room::default(),
             effects: Vec::new(),
             loopback: VecDeque::new(),
             forwarding: BTreeMap::new(),

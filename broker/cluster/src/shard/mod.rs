@@ -9,6 +9,7 @@ mod link;
 mod pacer;
 mod regroup;
 mod replica;
+mod room;
 mod session;
 mod transfer;
 mod upkeep;
@@ -123,11 +124,12 @@ impl Shard {
                     self.context.start(Job::Remove(vec![segment]));
                 }
             }
+            ShardInput::Spilled(Written::NoRoom(target)) => self.found_no_room(target),
             ShardInput::Checkpoint => {
                 for replica in self.replicas.values_mut() {
                     replica.roll_over(&mut self.context);
                 }
-                self.context.journal.end_checkpoint();
+                self.context.end_checkpoint();
             }
             ShardInput::Halt => {
                 self.halted = true;
@@ -251,7 +253,7 @@ impl Shard {
             // A stalled leader's heartbeats would keep its followers from replacing it.
             (QueueMessage::Group(_), ..) if context.contacts.get(from.node).health == Health::Stalled => {}
             (QueueMessage::Group(message), _, Some(replica)) => replica.receive(message),
-            (QueueMessage::Transfer(id, step), _, Some(replica)) => {
+            (QueueMessage::Transfer(id, step), _, Some(replica)) if context.has_room_for(&step) => {
                 replica.transfer(from.node, id, step, context)?
             }
             _ => {}
@@ -326,6 +328,7 @@ impl Shard {
     }
 
     fn tick(&mut self) -> Result<()> {
+        self.context.tick_room();
         for queue in std::mem::take(&mut self.ticking) {
             let link_is_busy = self.links.get_mut(&queue).is_some_and(Link::tick);
             let replica_is_busy =

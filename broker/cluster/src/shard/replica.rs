@@ -96,7 +96,7 @@ impl Replica {
         let recover_group = |group| Group::recover(saved.queue, saved.id, group, context.random.fork());
         let group = saved.group.take().map(recover_group).transpose()?;
         let mut replica = Self::new(saved, true, group, context);
-        entries.iter().try_for_each(|entry| replica.state.apply(entry, &mut replica.store))?;
+        entries.into_iter().try_for_each(|entry| replica.state.apply(&entry, &mut replica.store))?;
         replica.leave_group(context)?;
         replica.begin_epoch(context)?;
         Ok(replica)

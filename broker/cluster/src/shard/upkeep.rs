@@ -40,9 +40,7 @@ impl Upkeep {
 }
 
 pub(super) fn spill(store: &mut Store, queue: QueueId, context: &mut Context) {
-    if let Some(job) = store.spill(context.new_segment(queue)) {
-        context.start(job);
-    }
+    context.start_spill(|context| store.spill(context.new_segment(queue)));
 }
 
 /// Spills until what stays in memory weighs no more than `target`.
@@ -74,7 +72,7 @@ impl Replica {
 
     fn spill(&mut self, context: &mut Context) {
         match &mut self.log {
-            Some(log) => log.spill().into_iter().for_each(|job| context.start(job)),
+            Some(log) => context.start_spill(|_| log.spill()),
             None => spill(&mut self.store, self.queue, context),
         }
     }
@@ -133,8 +131,7 @@ impl Replica {
         }
         self.upkeep.collect_in = None;
         if let Some(unused) = self.log.as_mut().map(|log| log.take_unused()).filter(|it| !it.is_empty()) {
-            let mark = self.checkpoint(context);
-            context.remove_after(mark, Job::RemoveStream(unused));
+            self.remove_files(Job::RemoveStream(unused), context);
         }
         if self.store.segments().next().is_some() {
             let collected = self.store.collect(&self.state.live())?;
@@ -144,8 +141,7 @@ impl Replica {
             }
             // Replaying the log from the last checkpoint would still read these segments.
             if !collected.unused.is_empty() {
-                let mark = self.checkpoint(context);
-                context.remove_after(mark, Job::Remove(collected.unused));
+                self.remove_files(Job::Remove(collected.unused), context);
             }
         }
         Ok(true)

@@ -4,8 +4,10 @@
 //! them is bounded at its source: by publishers' and consumers' credit, and by Raft's window.
 
 mod logs;
+mod shortage;
 mod threads;
 
+use std::io::Write;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 
@@ -24,6 +26,7 @@ use crate::config::Config;
 use crate::memory::{self, Memory, Share};
 use crate::peers::Peers;
 pub use logs::Logs;
+use shortage::Shortage;
 use threads::Watchdog;
 
 /// With the events comes the memory of their deliveries.
@@ -56,7 +59,8 @@ enum LogWork {
 }
 
 pub fn stop(error: &warren_storage::StorageError) -> ! {
-    eprintln!("warren: stopping, with the data directory left as it is: {error}");
+    // Standard error may be a file on the disk that has failed.
+    _ = writeln!(std::io::stderr(), "warren: stopping, with the data directory left as it is: {error}");
     std::process::exit(1)
 }
 
@@ -77,6 +81,7 @@ pub struct Runtime {
     log: mpsc::Sender<LogWork>,
     segments: mpsc::Sender<(usize, Job)>,
     watchdog: Watchdog,
+    shortage: Shortage,
 }
 
 impl Runtime {
@@ -103,7 +108,9 @@ impl Runtime {
             log: log_sender,
             segments: segment_sender,
             watchdog: Watchdog::new(shards.len()),
+            shortage: Shortage::default(),
         });
+        runtime.shortage.note_log(&writer);
         effects.into_iter().for_each(|effect| runtime.perform(effect));
 
         let monitor = Monitor::new(runtime.thresholds, config.data_dir.clone());

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use warren_cluster::contacts::Vitals;
 use warren_cluster::{Control, ControlInput, Effect, LogWriter, Shard, ShardInput, TICK};
-use warren_storage::segment::Job;
+use warren_storage::segment::{Job, Written};
 use warren_storage::{Disk, Result};
 
 use super::{ControlWork, LogWork, Runtime, ShardWork};
@@ -98,7 +98,8 @@ pub(super) fn run_control(
             }
         }
         if ticker.is_due() {
-            let vitals = Vitals { stalled: runtime.watchdog.is_stalled(), alarms: monitor.check() };
+            let stalled = runtime.watchdog.is_stalled() || runtime.shortage.has_held_up_log(STALL);
+            let vitals = Vitals { stalled, alarms: monitor.check(runtime.shortage.is_on()) };
             control.handle(ControlInput::Tick(vitals), now())?;
         }
         for effect in control.flush()? {
@@ -168,6 +169,7 @@ pub(super) fn run_log(
     mut writer: LogWriter,
     inbox: &Receiver<LogWork>,
 ) -> Result<()> {
+    let mut restocking = Ticker(Instant::now());
     loop {
         let (mut appends, mut size, mut resting) = (Vec::new(), 0, Vec::new());
         for work in batch(inbox, LOG_REST) {
@@ -183,9 +185,14 @@ pub(super) fn run_log(
             }
         }
         runtime.watchdog.watch(Watchdog::LOG, || {
-            writer.write(&appends)?.into_iter().for_each(|effect| runtime.perform(effect));
+            let is_idle = appends.is_empty();
+            writer.write(appends)?.into_iter().for_each(|effect| runtime.perform(effect));
             writer.tidy()?.into_iter().for_each(|effect| runtime.perform(effect));
-            if appends.is_empty() || !resting.is_empty() { writer.rest() } else { Ok(()) }
+            if restocking.is_due() {
+                writer.restock()?;
+            }
+            runtime.shortage.note_log(&writer);
+            if is_idle || !resting.is_empty() { writer.rest() } else { Ok(()) }
         })?;
         resting.into_iter().for_each(|caller| _ = caller.send(()));
     }
@@ -198,6 +205,9 @@ pub(super) fn run_segments(
 ) -> Result<()> {
     for (shard, job) in inbox {
         if let Some(written) = job.run(disk)? {
+            if let Written::NoRoom(_) = written {
+                runtime.shortage.note_refusal();
+            }
             runtime.perform(Effect::Shard(shard, ShardInput::Spilled(written)));
         }
     }

@@ -6,6 +6,7 @@ mod failover;
 mod flow;
 mod formats;
 mod founding;
+mod full_disk;
 mod harness;
 mod membership;
 mod queue_state;

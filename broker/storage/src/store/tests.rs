@@ -4,6 +4,7 @@ use warren_core::message::Parts;
 
 use super::*;
 use crate::MemoryDisk;
+use crate::segment::Written;
 
 fn stored(id: MessageId) -> Stored {
     let body = id.to_string().repeat(id as usize % 7 * 300);
@@ -84,5 +85,34 @@ fn any_flipped_bit_in_a_segment_is_reported_and_never_read() {
         let error = store.read(7).and_then(|_| store.read(8)).expect_err("the damage went unnoticed");
         assert!(error.to_string().contains(&name), "{error}");
         file.write(offset as u64, &[byte]).unwrap();
+    }
+}
+
+#[test]
+fn a_segment_with_no_room_leaves_no_file_and_may_then_use_the_reserve() {
+    let (mut store, disk) = empty();
+    disk.allocate(crate::reserve::FILE, 1 << 20).unwrap();
+    disk.set_capacity(Some(disk.used() + 10_000));
+    (0..100).for_each(|id| store.put(stored(id)));
+    let written = store.spill(segment(1)).unwrap().run(&disk).unwrap();
+    assert!(matches!(written, Some(Written::NoRoom(_))));
+    assert_eq!(disk.list().unwrap(), [crate::reserve::FILE]);
+
+    store.cancel_spill(segment(1));
+    let written = Job::Urgent(Box::new(store.spill(segment(2)).unwrap())).run(&disk).unwrap();
+    assert!(matches!(written, Some(Written::Segment(_))) && store.finish_spill(segment(2)));
+    (0..100).for_each(|id| assert_eq!(store.read(id).unwrap(), stored(id)));
+}
+
+#[test]
+fn a_segment_that_is_cut_anywhere_fails_the_check_at_the_start() {
+    let name = segment(1).to_string();
+    let (mut store, disk) = empty();
+    spill(&mut store, &disk, 1, 7..9);
+    store.save().check(&disk).unwrap();
+    for size in (0..disk.size(&name).unwrap()).rev() {
+        disk.open(&name).unwrap().resize(size).unwrap();
+        let error = store.save().check(&disk).unwrap_err();
+        assert!(matches!(error, StorageError::Damaged { file, .. } if file == name), "cut to {size}");
     }
 }

@@ -3,7 +3,6 @@
 //! After its header, `.chunks` holds records. `.index` holds a slot for each: `first offset u64,
 //! timestamp u64, position u64, length u32, CRC u32`, little-endian.
 
-use std::io;
 use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
@@ -13,7 +12,7 @@ use warren_core::stream::Record;
 
 use crate::error::Doing;
 use crate::format::{Format, checked};
-use crate::{Disk, Result, StorageError};
+use crate::{Disk, Result, StorageError, pieces, reserve, segment};
 
 const CHUNKS: Format = Format { magic: b"WARRENCH", version: 1 };
 const INDEX: Format = Format { magic: b"WARRENIX", version: 1 };
@@ -21,7 +20,6 @@ const HEADER: u64 = Format::OVERHEAD as u64;
 const SLOT: u64 = 32;
 /// How many slots are read at once.
 const PAGE: u64 = 256;
-const WRITE_SIZE: usize = 512 << 10;
 
 /// One replica's log. A node that rejoins a stream starts another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -51,10 +49,15 @@ impl FileId {
 
     /// A crash may have left only one of the two files.
     pub(crate) fn remove(self, disk: &dyn Disk) -> Result<()> {
-        self.names().iter().try_for_each(|name| match disk.remove(name) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            removed => removed.doing("remove", name),
-        })
+        self.names().iter().try_for_each(|name| segment::remove(disk, name))
+    }
+
+    /// For files that nothing uses, and that a crash may have left unfinished.
+    pub fn refuse_newer(self, disk: &dyn Disk) -> Result<()> {
+        self.names()
+            .iter()
+            .zip([CHUNKS, INDEX])
+            .try_for_each(|(name, format)| format.refuse_newer(disk, name))
     }
 }
 
@@ -97,10 +100,10 @@ impl Segment {
         for ((name, format), size) in
             self.id(log).names().iter().zip([CHUNKS, INDEX]).zip([self.size, self.chunks * SLOT])
         {
+            format.check(disk, name)?;
             if disk.size(name).doing("find", name)? < HEADER + size {
                 return Err(StorageError::damaged(name, "it is cut short"));
             }
-            format.fields(name, &disk.read(name, 0, Format::OVERHEAD).doing("read", name)?, 0)?;
         }
         Ok(())
     }
@@ -180,7 +183,30 @@ pub struct Extension {
 }
 
 impl Extension {
-    pub(crate) fn write(self, disk: &dyn Disk) -> Result<LogId> {
+    pub(crate) fn log(&self) -> LogId {
+        self.log
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        let records = self.parts.iter().flat_map(|(_, records)| records);
+        records.map(|record| SLOT + record.as_bytes().len() as u64).sum()
+    }
+
+    /// Gives back the room that a failed write took.
+    pub(crate) fn undo(&self, disk: &dyn Disk) -> Result<()> {
+        for (segment, _) in &self.parts {
+            let id = segment.id(self.log);
+            if segment.chunks == 0 {
+                id.remove(disk)?;
+            }
+            for (name, kept) in id.names().iter().zip([segment.size, segment.chunks * SLOT]) {
+                reserve::trim(disk, name, HEADER + kept)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn write(&self, disk: &dyn Disk) -> Result<()> {
         for (segment, records) in &self.parts {
             let [chunks, index] = segment.id(self.log).names();
             let (mut slots, mut position) = (Vec::new(), HEADER + segment.size);
@@ -193,14 +219,13 @@ impl Extension {
                 slots.put_u32_le(crc32fast::hash(&slots[start..]));
                 position += u64::from(length);
             }
-            extend(disk, &chunks, CHUNKS, segment.size, records.iter().map(Record::as_bytes))
-                .doing("write", &chunks)?;
-            extend(disk, &index, INDEX, segment.chunks * SLOT, [&slots[..]]).doing("write", &index)?;
+            extend(disk, &chunks, CHUNKS, segment.size, records.iter().map(Record::as_bytes))?;
+            extend(disk, &index, INDEX, segment.chunks * SLOT, [&slots[..]])?;
         }
         if self.parts.iter().any(|(segment, _)| segment.chunks == 0) {
-            disk.sync_names().doing("sync", ".")?;
+            disk.sync_names().syncing(".")?;
         }
-        Ok(self.log)
+        Ok(())
     }
 }
 
@@ -210,19 +235,12 @@ fn extend<'a>(
     name: &str,
     format: Format,
     kept: u64,
-    pieces: impl IntoIterator<Item = &'a [u8]>,
-) -> io::Result<()> {
-    let mut file = disk.open(name)?;
-    let (mut position, mut buffer) =
-        if kept == 0 { (0, format.header(&[])) } else { (HEADER + kept, Vec::new()) };
-    for piece in pieces {
-        if buffer.len() >= WRITE_SIZE {
-            file.write(position, &buffer)?;
-            position += buffer.len() as u64;
-            buffer.clear();
-        }
-        buffer.extend_from_slice(piece);
+    parts: impl IntoIterator<Item = &'a [u8]>,
+) -> Result<()> {
+    let mut file = disk.open(name).doing("open", name)?;
+    if kept == 0 {
+        file.write(0, &format.header(&[])).doing("write", name)?;
     }
-    file.write(position, &buffer)?;
-    file.sync()
+    pieces::write(&mut *file, HEADER + kept, &mut Vec::new(), parts).doing("write", name)?;
+    file.sync().syncing(name)
 }

@@ -150,6 +150,11 @@ impl Log {
         (!parts.is_empty()).then_some(Job::Extend(Extension { log: self.reader.id, parts }))
     }
 
+    /// The chunks could not be written, and stay where they are.
+    pub fn cancel_spill(&mut self) {
+        self.spilling.clear();
+    }
+
     pub fn finish_spill(&mut self) {
         let Contents { bounds, segments, resident } = &mut *self.reader.contents();
         for segment in self.spilling.drain(..) {

@@ -164,3 +164,23 @@ fn a_log_that_is_destroyed_in_mid_write_leaves_no_file() {
     Job::RemoveStream(files).run(&disk).unwrap();
     assert_eq!((disk.list().unwrap(), reader.read(0, 1).unwrap()), (vec![], vec![]));
 }
+
+#[test]
+fn chunks_with_no_room_leave_the_files_as_they_were_and_are_written_later() {
+    for room in (0..4_000).step_by(250) {
+        let disk = MemoryDisk::default();
+        let mut log = filled(Arc::new(disk.clone()), 3, 20);
+        (3..100).for_each(|number| assert!(log.append(chunk(number, 20))));
+        let before = (disk.used(), disk.list().unwrap());
+        disk.set_capacity(Some(before.0 + room));
+        let written = log.spill().unwrap().run(&disk).unwrap();
+        assert!(matches!(written, Some(crate::segment::Written::NoRoom(_))));
+        assert_eq!((disk.used(), disk.list().unwrap()), before);
+
+        log.cancel_spill();
+        disk.set_capacity(None);
+        spill(&mut log, &disk);
+        assert_eq!(log.resident_weight(), 0);
+        assert!(read_all(&log).unwrap().into_iter().eq((0..100).map(|it| chunk(it, 20))));
+    }
+}

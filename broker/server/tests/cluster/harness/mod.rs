@@ -3,6 +3,7 @@ mod cluster;
 mod load;
 mod node;
 mod stream;
+mod volume;
 mod wait;
 
 pub use client::{Client, Kind, number_of, numbers_of};

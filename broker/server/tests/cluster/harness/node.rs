@@ -13,6 +13,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use warren_api::client::{self, Credentials, Pool};
 use warren_api::warren::NodeState;
 
+use super::volume::Volume;
 use super::{Client, eventually};
 
 const SECRET: &str = "the secret of a test cluster";
@@ -29,6 +30,8 @@ pub struct Node {
     cluster_port: TcpSocket,
     process: Option<Child>,
     listeners: Listeners,
+    volume: Option<Volume>,
+    log_file: Option<PathBuf>,
 }
 
 impl Node {
@@ -43,6 +46,8 @@ impl Node {
             cluster_port,
             process: None,
             listeners: Listeners::new(),
+            volume: None,
+            log_file: None,
         }
     }
 
@@ -70,6 +75,20 @@ impl Node {
 
     pub fn data_dir(&self) -> PathBuf {
         self.directory.path().join("data")
+    }
+
+    /// Puts the data directory on a filesystem of this size.
+    pub fn confine(&mut self, bytes: u64) {
+        let data_dir = self.data_dir();
+        self.volume.insert(Volume::new(bytes)).link(data_dir);
+    }
+
+    pub fn volume(&self) -> &Volume {
+        self.volume.as_ref().expect("the node is confined")
+    }
+
+    pub fn log_to(&mut self, file: PathBuf) {
+        self.log_file = Some(file);
     }
 
     pub fn log(&self) -> String {
@@ -100,8 +119,11 @@ impl Node {
     pub fn spawn(&mut self) -> &mut Child {
         assert!(!self.is_running());
         let home = self.directory.path();
-        let log = File::options().create(true).append(true).open(home.join("log")).unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_warren"));
+        let log = self.log_file.clone().unwrap_or(home.join("log"));
+        let log = File::options().create(true).append(true).open(log).unwrap();
+        let program = env!("CARGO_BIN_EXE_warren");
+        let mut command =
+            self.volume.as_ref().map_or_else(|| Command::new(program), |it| it.command(program));
         command.arg("serve").env_clear().env("HOME", home).envs(&self.settings).current_dir(home);
         self.process.insert(command.stdout(Stdio::piped()).stderr(log).spawn().unwrap())
     }
@@ -205,8 +227,14 @@ impl Node {
         walk(&self.data_dir())
     }
 
+    /// Beside the reserve, whose size is fixed.
     pub fn disk_bytes(&self) -> u64 {
-        self.files().iter().flat_map(fs::metadata).map(|file| file.blocks() * 512).sum()
+        self.files()
+            .iter()
+            .filter(|file| !file.ends_with("reserve"))
+            .flat_map(fs::metadata)
+            .map(|file| file.blocks() * 512)
+            .sum()
     }
 
     pub fn resident_bytes(&self) -> u64 {

@@ -1,0 +1,253 @@
+//! The node's one write-ahead log.
+//!
+//! A batch is begun only after the one before it is synced. So a bad batch with a good one anywhere
+//! after it is damage, and one without is a torn tail. An empty batch, the seal, gives the last
+//! real batch such a successor; the next batch overwrites it.
+//!
+//! The open file and the spare hold their room on the disk, so the log can go on from one to the
+//! other when the disk is full. A write that finds no room changes nothing, and may be made again.
+
+mod layout;
+mod replay;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+pub use replay::{Replayed, replay};
+
+use crate::error::Doing;
+use crate::{Disk, File, Result, pieces, reserve};
+use layout::{BATCH_HEADER, FIRST_BATCH, Header, after, file_name};
+use replay::End;
+
+/// An old file kept for reuse: overwriting syncs about twice as fast as appending.
+pub(crate) const SPARE: &str = "wal-spare";
+/// A file that is full grows by this share of the usual size, or a multiple.
+const GROWTH_DIVISOR: u64 = 16;
+
+/// What the log takes of the disk.
+#[derive(Clone, Copy)]
+struct Stock {
+    file_size: u64,
+    reserve: u64,
+}
+
+impl Stock {
+    /// Returns whether the reserve, and the spare if one is due, are whole.
+    fn replenish(self, disk: &dyn Disk, with_spare: bool) -> Result<bool> {
+        let is_whole = (!with_spare || reserve::fill(disk, SPARE, self.file_size)?)
+            && reserve::fill(disk, reserve::FILE, self.reserve)?;
+        if is_whole {
+            reserve::trim(disk, reserve::FILE, self.reserve)?;
+            // A spare that has not grown by much is left whole, because salvage may need what it held.
+            if reserve::size_of(disk, SPARE)? > self.file_size + self.file_size / 2 {
+                reserve::trim(disk, SPARE, self.file_size)?;
+            }
+        }
+        Ok(is_whole)
+    }
+}
+
+impl Replayed {
+    /// Like [`Self::resume_with_reserve`], with no reserve.
+    pub fn resume(self, disk: Arc<dyn Disk>, file_size: u64, seed: u64) -> Result<Wal> {
+        self.resume_with_reserve(disk, file_size, 0, seed)
+    }
+
+    /// Cuts off a torn tail and starts a new file, of `file_size` bytes to begin with. On a full disk
+    /// it goes on in the last file, if that has more room.
+    pub fn resume_with_reserve(
+        self,
+        disk: Arc<dyn Disk>,
+        file_size: u64,
+        reserve: u64,
+        seed: u64,
+    ) -> Result<Wal> {
+        if let Some(end) = self.end {
+            reserve::drawing_on(&*disk, reserve::FILE, BATCH_HEADER, || end.close(&*disk))?;
+        }
+        let (stock, mut random) = (Stock { file_size, reserve }, fastrand::Rng::with_seed(seed));
+        let is_short = !stock.replenish(&*disk, true)?;
+        let spare = reserve::size_of(&*disk, SPARE)?;
+        let is_better = |end: &End| spare < file_size && spare <= end.header.size.saturating_sub(end.offset);
+        let open = match self.end.filter(is_better) {
+            Some(end) => OpenFile::reopen(&*disk, end)?,
+            None => OpenFile::create(&*disk, self.numbers.end, random.u64(..))?,
+        };
+        Ok(Wal { disk, stock, is_short, open, oldest: self.numbers.start, random, buffer: Vec::new() })
+    }
+}
+
+struct OpenFile {
+    file: Box<dyn File>,
+    name: String,
+    header: Header,
+    /// The header follows once a sync has made this safe.
+    size: u64,
+    offset: u64,
+    sealed: bool,
+}
+
+impl OpenFile {
+    /// Takes the spare, however large. The file gets its name only once its header is on disk.
+    fn create(disk: &dyn Disk, number: u64, salt: u64) -> Result<Self> {
+        let (name, least) = (file_name(number), FIRST_BATCH + BATCH_HEADER);
+        let header = Header { number, salt, size: reserve::size_of(disk, SPARE)?.max(least) };
+        // An earlier version left holes in its files.
+        match disk.allocate(SPARE, header.size).doing("allocate", SPARE) {
+            Err(error) if error.is_no_room() => {}
+            result => result?,
+        }
+        let file = reserve::drawing_on(disk, reserve::FILE, least, || {
+            let mut file = disk.open(SPARE).doing("create", &name)?;
+            file.write(0, &[&header.encode()[..], &header.seal(FIRST_BATCH)].concat())
+                .doing("create", &name)?;
+            file.sync().syncing(&name)?;
+            disk.rename(SPARE, &name).doing("create", &name)?;
+            Ok(file)
+        })?;
+        disk.sync_names().syncing(".")?;
+        Ok(Self { file, name, header, size: header.size, offset: FIRST_BATCH, sealed: true })
+    }
+
+    fn reopen(disk: &dyn Disk, End { header, offset, .. }: End) -> Result<Self> {
+        let name = file_name(header.number);
+        // The run that named the file may have ended before that was on disk.
+        disk.sync_names().syncing(".")?;
+        let (file, size) = (disk.open(&name).doing("open", &name)?, reserve::size_of(disk, &name)?);
+        Ok(Self { file, name, header, size, offset, sealed: true })
+    }
+
+    /// The size that the file needs for one more batch and its seal.
+    fn size_for(&self, payload: usize, step: u64) -> u64 {
+        match after(self.offset, payload) + BATCH_HEADER {
+            needed if needed > self.size => needed.next_multiple_of(step),
+            _ => self.size,
+        }
+    }
+
+    fn grow(&mut self, disk: &dyn Disk, size: u64) -> Result<()> {
+        if size > self.size {
+            disk.allocate(&self.name, size).doing("extend", &self.name)?;
+            self.size = size;
+        }
+        Ok(())
+    }
+
+    /// Call after a sync. The next one carries the header along.
+    fn record_size(&mut self) -> Result<()> {
+        if self.header.size < self.size {
+            let header = Header { size: self.size, ..self.header };
+            match self.file.write(0, &header.encode()).doing("write", &self.name) {
+                Err(error) if error.is_no_room() => {}
+                result => self.header = result.map(|()| header)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+pub struct Wal {
+    disk: Arc<dyn Disk>,
+    stock: Stock,
+    is_short: bool,
+    open: OpenFile,
+    oldest: u64,
+    random: fastrand::Rng,
+    buffer: Vec<u8>,
+}
+
+impl Wal {
+    /// Returns whether a batch of this size can be written without the reserve.
+    pub fn make_room(&mut self, payload: usize) -> Result<bool> {
+        match self.open.grow(&*self.disk, self.size_for(payload)) {
+            Err(error) if error.is_no_room() => self.is_short = true,
+            result => return result.map(|()| true),
+        }
+        Ok(false)
+    }
+
+    fn size_for(&self, payload: usize) -> u64 {
+        self.open.size_for(payload, self.stock.file_size.div_ceil(GROWTH_DIVISOR))
+    }
+
+    /// Writes the parts as one batch, and returns once it is on disk.
+    pub fn append<'a>(&mut self, parts: impl IntoIterator<Item = &'a [u8]>) -> Result<()> {
+        let parts: Vec<&[u8]> = parts.into_iter().collect();
+        let payload: usize = parts.iter().map(|part| part.len()).sum();
+        if payload == 0 {
+            return Ok(());
+        }
+        let size = self.size_for(payload);
+        let Self { disk, open, buffer, .. } = self;
+        let length = u32::try_from(payload).map_err(std::io::Error::other).doing("write", &open.name)?;
+        // Where overwriting takes room too, it is the batch that needs it.
+        let needed = if size > open.size { size - open.size } else { u64::from(length) };
+        let mut header = None;
+        reserve::drawing_on(&**disk, reserve::FILE, needed, || {
+            open.grow(&**disk, size)?;
+            let header = header.get_or_insert_with(|| {
+                let mut crc = crc32fast::Hasher::new();
+                parts.iter().for_each(|part| crc.update(part));
+                open.header.batch_header(open.offset, length, crc.finalize())
+            });
+            open.sealed = false;
+            let batch = [&header[..]].into_iter().chain(parts.iter().map(|part| &part[..]));
+            pieces::write(&mut *open.file, open.offset, buffer, batch).doing("write", &open.name)
+        })?;
+        open.file.sync().syncing(&open.name)?;
+        open.offset = after(open.offset, payload);
+        open.record_size()
+    }
+
+    /// Marks the last batch as whole, so that damage to it is not taken for a torn write.
+    pub fn seal(&mut self) -> Result<()> {
+        let open = &mut self.open;
+        if !open.sealed {
+            reserve::drawing_on(&*self.disk, reserve::FILE, BATCH_HEADER, || {
+                open.file.write(open.offset, &open.header.seal(open.offset)).doing("write", &open.name)
+            })?;
+            open.file.sync().syncing(&open.name)?;
+            open.sealed = true;
+        }
+        Ok(())
+    }
+
+    /// The bytes written to the newest file.
+    pub fn written(&self) -> u64 {
+        self.open.offset
+    }
+
+    pub fn roll_over(&mut self) -> Result<()> {
+        self.seal()?;
+        reserve::fill(&*self.disk, SPARE, self.stock.file_size)?;
+        self.open = OpenFile::create(&*self.disk, self.open.header.number + 1, self.random.u64(..))?;
+        Ok(())
+    }
+
+    /// Drops every file but the newest, which must by now hold all that is still needed.
+    pub fn release_older(&mut self) -> Result<()> {
+        while self.oldest < self.open.header.number {
+            let name = file_name(self.oldest);
+            match self.disk.rename(&name, SPARE).doing("recycle", &name) {
+                Err(error) if error.is_no_room() => self.disk.remove(&name).doing("remove", &name)?,
+                result => result?,
+            }
+            self.disk.sync_names().syncing(".")?;
+            self.oldest += 1;
+        }
+        if self.is_short { Ok(()) } else { self.restock() }
+    }
+
+    /// Takes back the room of the spare and the reserve, as far as there is any.
+    pub fn restock(&mut self) -> Result<()> {
+        self.is_short = !self.stock.replenish(&*self.disk, self.oldest == self.open.header.number)?;
+        Ok(())
+    }
+
+    /// Whether the disk has lacked room, and a [`Self::restock`] has not found enough since.
+    pub fn is_short(&self) -> bool {
+        self.is_short
+    }
+}
