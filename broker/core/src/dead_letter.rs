@@ -93,6 +93,12 @@ pub fn join_keys(keys: &[&[u8]]) -> Vec<u8> {
     joined
 }
 
+/// Every key that the message was routed by.
+pub fn routing_keys<'a>(message: &Parts<'a>) -> Vec<&'a [u8]> {
+    let headers = Properties::decode(message.properties).ok().and_then(|properties| properties.headers);
+    Keys::of(message, headers.unwrap_or_default()).all
+}
+
 fn split_keys(mut joined: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let length = *joined.split_off_first()?;

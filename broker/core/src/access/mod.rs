@@ -6,6 +6,7 @@ mod pattern;
 mod pattern_cost;
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -61,6 +62,18 @@ impl User {
         let mut previous = self.previous_password.clone()?;
         previous.overlap.length = previous.overlap.length.min(overlap.length);
         Some(previous)
+    }
+
+    /// Whether `name` was cloned from this user's. An edit keeps a name's allocation, so this is false
+    /// only if the user was deleted and made anew, or if the node has loaded a snapshot since.
+    pub fn gave_out(&self, name: &Name) -> bool {
+        Arc::ptr_eq(&self.name, name)
+    }
+
+    /// Whether whoever logged in as `earlier` is this user, and not a deleted one of the same name.
+    /// A node that lags sees a deletion and a creation as one change.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        self.gave_out(&earlier.name) || self.password_hash == earlier.password_hash
     }
 
     pub fn has_tag(&self, tag: &str) -> bool {

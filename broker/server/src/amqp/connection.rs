@@ -74,11 +74,8 @@ impl Connection {
     /// Starts a batch.
     pub fn observe(&mut self, now: Instant, metadata: Arc<Metadata>, in_contact: bool) {
         (self.session.now, self.session.in_contact) = (now, in_contact);
-        if self.session.use_metadata(metadata)
-            && matches!(self.phase, Phase::Open)
-            && let Err(error) = self.session.login.check_exists(&self.session.metadata)
-        {
-            self.fail(&error, MethodId::default());
+        if self.session.use_metadata(metadata) {
+            self.review_access();
         }
     }
 
@@ -238,7 +235,7 @@ impl Connection {
     }
 
     /// Gives a channel something other than a frame. If that ends its wait, its held frames follow.
-    fn with_channel(&mut self, number: u16, step: impl FnOnce(&mut Channel, &mut Session) -> Result) {
+    pub fn with_channel(&mut self, number: u16, step: impl FnOnce(&mut Channel, &mut Session) -> Result) {
         let Some(Some(channel)) = self.channels.get_mut(usize::from(number)) else { return };
         let result = step(channel, &mut self.session);
         let mut held = std::mem::take(&mut channel.held);

@@ -26,8 +26,6 @@ pub struct Consumer {
     pub prefetch: u16,
     /// The cost of deliveries that have left, and that the queue has not heard of yet.
     pub credit: u64,
-    /// The [`Session::epoch`] in which its permission was last checked.
-    pub permitted_in: u64,
     _room: ConsumerRoom,
 }
 
@@ -161,7 +159,6 @@ impl Channel {
             auto_ack,
             prefetch: self.consumer_prefetch,
             credit: 0,
-            permitted_in: session.epoch,
             _room: session.registration.room_for_consumer(),
         };
         let prefetch = consumer.queue_prefetch(self.channel_prefetch);

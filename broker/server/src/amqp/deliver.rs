@@ -1,17 +1,15 @@
 //! Messages on their way from queues to the client.
 
-use warren_core::access::Access;
 use warren_core::ids::ConsumerId;
 use warren_core::message::Parts;
 use warren_core::queue::{CONSUMER_WINDOW, Delivery, History, Op, delivery_cost};
 use warren_protocol::amqp091::method::{BasicDeliver, BasicGetOk};
-use warren_protocol::amqp091::{MethodId, Properties, Table, write_content};
+use warren_protocol::amqp091::{Properties, Table, write_content};
 
 use super::channel::Channel;
 use super::consume::Get;
 use super::error::Result;
 use super::output::Shipment;
-use super::reply_to;
 use super::session::Session;
 use super::settle::Unacked;
 use super::wait::Next;
@@ -23,7 +21,7 @@ impl Channel {
         deliveries: Vec<Delivery>,
         session: &mut Session,
     ) -> Result {
-        let Some(consumer) = self.consumers.get_mut(&id) else {
+        let Some(consumer) = self.consumers.get(&id) else {
             // Otherwise the consumer has been closed, which takes these back.
             if let Some(Next::Get(get)) = self.wait.as_mut().map(|wait| &mut wait.next)
                 && get.consumer == id
@@ -32,11 +30,6 @@ impl Channel {
             }
             return Ok(());
         };
-        if consumer.permitted_in != session.epoch && !reply_to::is_address(&consumer.queue.name) {
-            let permitted = session.check(Access::Read, consumer.queue.resource());
-            permitted.inspect_err(|_| self.method = MethodId::default())?;
-            consumer.permitted_in = session.epoch;
-        }
         if self.channel_prefetch == 0 || consumer.auto_ack {
             self.write_deliveries(id, &deliveries, session);
         } else {

@@ -32,6 +32,7 @@ mod quotas;
 mod registry;
 mod reply_to;
 mod report;
+mod revocation;
 mod serial;
 mod session;
 mod settle;
@@ -67,7 +68,7 @@ pub async fn serve(mut entrance: Entrance, broker: Broker) {
         tokio::select! {
             () = &mut closing => break,
             Some(_) = connections.join_next() => {}
-            Ok(()) = changes.changed() => registry.evict_deleted(&broker.metadata()),
+            Ok(()) = changes.changed() => registry.wake_affected(&broker.metadata()),
             (stream, peer, admission) = entrance.accept() => {
                 let connection = socket::run(stream, peer, broker.clone(), node.clone(), registry.after(&admission));
                 let connection = connection.map(|()| drop(admission));

@@ -304,7 +304,7 @@ fn parse_expiration(text: &[u8]) -> Result<Millis> {
     Err(Error::precondition(format!("invalid expiration '{}': {problem}", String::from_utf8_lossy(text))))
 }
 
-fn check_user_id(claimed: &[u8], session: &Session) -> Result {
+pub fn check_user_id(claimed: &[u8], session: &Session) -> Result {
     let user = &session.login.user;
     if claimed == user.as_bytes()
         || session.metadata.user(user).is_some_and(|user| user.has_tag("impersonator"))

@@ -1,11 +1,11 @@
-//! Who is logged in on this node: for connection and channel limits, and for closing the connections
-//! of a user or vhost that is deleted.
+//! Who is logged in on this node: for connection and channel limits, and for waking the connections
+//! whose rights change.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::oneshot;
+use tokio::sync::Notify;
 use warren_core::ids::ClientId;
 use warren_core::metadata::{Limit, Limits, Metadata, Name};
 use warren_core::table_size::TableSize;
@@ -14,6 +14,7 @@ use warren_protocol::amqp091::{ReplyCode, Table};
 use super::declarers::{Declarer, Declarers};
 use super::error::{Error, Result};
 use super::limits;
+use super::revocation::{Grant, Holders};
 use crate::budget::{Budget, Share};
 use crate::capacity::Capacity;
 use crate::entrance::Admission;
@@ -49,17 +50,6 @@ pub struct Login {
     pub vhost: Name,
 }
 
-impl Login {
-    pub fn check_exists(&self, metadata: &Metadata) -> Result {
-        let detail = match (metadata.user(&self.user), metadata.vhost(&self.vhost)) {
-            (None, _) => format!("user '{}' is deleted", self.user),
-            (_, None) => format!("vhost '{}' is deleted", self.vhost),
-            _ => return Ok(()),
-        };
-        Err(Error::new(ReplyCode::ConnectionForced, detail))
-    }
-}
-
 /// A count for each name that has one.
 #[derive(Default)]
 struct Counts(HashMap<Name, u64>);
@@ -85,7 +75,7 @@ impl Counts {
 
 #[derive(Default)]
 struct State {
-    evictions: HashMap<Login, HashMap<ClientId, oneshot::Sender<Error>>>,
+    holders: HashMap<Login, Holders>,
     vhost_connections: Counts,
     user_connections: Counts,
     user_channels: Counts,
@@ -145,14 +135,15 @@ impl Registry {
         &self.shared.logins
     }
 
-    /// A place for a connection, and where it hears that it must close.
-    pub fn register(&self, client: ClientId) -> (Registration, oneshot::Receiver<Error>) {
-        let (eviction, evicted) = oneshot::channel();
+    /// A place for a connection, and where it hears that it must call [`Registration::renew`].
+    pub fn register(&self, client: ClientId) -> (Registration, Arc<Notify>) {
+        let rights_changed = Arc::new(Notify::new());
         (
             Registration {
                 registry: self.clone(),
                 client,
-                eviction: Some(eviction),
+                rights_changed: rights_changed.clone(),
+                grant: None,
                 login: None,
                 channels: 0,
                 highest_channel: 0,
@@ -162,7 +153,7 @@ impl Registry {
                 is_census_fresh: false,
                 declarer: self.declarers().connection(),
             },
-            evicted,
+            rights_changed,
         )
     }
 
@@ -178,16 +169,9 @@ impl Registry {
         self.lock().declarers.clone()
     }
 
-    /// Costs one look-up per distinct login, and wakes only the connections that must close.
-    pub fn evict_deleted(&self, metadata: &Metadata) {
-        self.lock().evictions.retain(|login, connections| {
-            let Err(error) = login.check_exists(metadata) else { return true };
-            for (_, eviction) in connections.drain() {
-                // A connection that has just ended needs no telling.
-                let _ = eviction.send(error.clone());
-            }
-            false
-        });
+    /// Costs one look-up per distinct login, and wakes only the connections whose rights have changed.
+    pub fn wake_affected(&self, metadata: &Metadata) {
+        self.lock().holders.iter_mut().for_each(|(login, holders)| holders.wake_if_changed(login, metadata));
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -204,7 +188,8 @@ pub struct ConsumerRoom {
 pub struct Registration {
     registry: Registry,
     client: ClientId,
-    eviction: Option<oneshot::Sender<Error>>,
+    rights_changed: Arc<Notify>,
+    grant: Option<Grant>,
     login: Option<Login>,
     channels: u64,
     highest_channel: u16,
@@ -279,7 +264,7 @@ impl Registration {
         if let Some(reason) = self.refusal() {
             return Err(Error::new(ReplyCode::NotAllowed, reason));
         }
-        let Login { user, vhost } = login;
+        let (Login { user, vhost }, grant) = (login, Grant::at_opening(login, metadata)?);
         let mut state = self.registry.lock();
         let usage = state.usage(login).plus(self.elsewhere);
         let vhost_limits = metadata.vhost(vhost).map(|vhost| &vhost.limits);
@@ -297,13 +282,19 @@ impl Registration {
         }
         state.vhost_connections.add(vhost);
         state.user_connections.add(user);
-        state
-            .evictions
-            .entry(login.clone())
-            .or_default()
-            .extend(self.eviction.take().map(|eviction| (self.client, eviction)));
+        let holders = state.holders.entry(login.clone()).or_insert_with(|| Holders::new(grant.clone()));
+        holders.connections.insert(self.client, self.rights_changed.clone());
+        self.grant = Some(grant);
         self.login = Some(login.clone());
         Ok(())
+    }
+
+    /// Says whether the permission may have changed. An error ends the connection.
+    pub fn renew(&mut self, metadata: &Metadata) -> Result<bool> {
+        match (&mut self.grant, &self.login) {
+            (Some(grant), Some(login)) => grant.renew(login, metadata),
+            _ => Ok(false),
+        }
     }
 
     pub fn channels(&self) -> u64 {
@@ -348,10 +339,10 @@ impl Registration {
         state.vhost_connections.subtract(&login.vhost, 1);
         state.user_connections.subtract(&login.user, 1);
         state.user_channels.subtract(&login.user, std::mem::take(&mut self.channels));
-        if let Some(connections) = state.evictions.get_mut(&login) {
+        if let Some(Holders { connections, .. }) = state.holders.get_mut(&login) {
             connections.remove(&self.client);
             if connections.is_empty() {
-                state.evictions.remove(&login);
+                state.holders.remove(&login);
             }
         }
     }

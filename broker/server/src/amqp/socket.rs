@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio::time::{sleep_until, timeout};
 use warren_cluster::client::Event;
 use warren_protocol::amqp091::{HEARTBEAT, MethodId, ReplyCode};
@@ -42,7 +42,7 @@ enum Wake {
     Inquiry(Inquiry),
     Counted,
     Admitted(OwnedSemaphorePermit),
-    /// Time has passed, or an alarm has ended.
+    /// Time has passed, an alarm has ended, or the user's rights have changed.
     LookAround,
 }
 
@@ -71,7 +71,7 @@ pub async fn run(mut stream: Socket, peer: SocketAddr, broker: Broker, node: Arc
         Err(error) => return tracing::debug!(%error, "the connection ended at once"),
     };
     let client = broker.client();
-    let (registration, evicted) = registry.register(client.id());
+    let (registration, rights_changed) = registry.register(client.id());
     let on_loopback = ends.peer.ip().is_loopback();
     let mut driver = Driver {
         unread: Unread::new(&node.memory),
@@ -98,17 +98,17 @@ pub async fn run(mut stream: Socket, peer: SocketAddr, broker: Broker, node: Arc
     driver.connection.session.peer.address = Some(ends.peer.ip());
     driver.connection.session.peer.certified_user = stream.certified_user();
     driver.broker.counters().connections.fetch_add(1, Relaxed);
-    driver.serve(&mut stream, evicted).await;
+    driver.serve(&mut stream, &rights_changed).await;
     driver.broker.counters().connections.fetch_sub(1, Relaxed);
     // Boxed, so that its state is no part of every open connection.
     Box::pin(driver.finish(stream)).await;
 }
 
 impl Driver {
-    async fn serve(&mut self, stream: &mut Socket, evicted: oneshot::Receiver<Error>) {
+    async fn serve(&mut self, stream: &mut Socket, rights_changed: &Notify) {
         let (mut reader, mut writer) = stream.split();
         let broker = self.broker.clone();
-        let mut must_close = pin!(reason_to_close(&broker, evicted));
+        let mut must_close = pin!(reason_to_close(&broker));
         let mut told_to_close = false;
         let mut timer = pin!(sleep_until(self.connection.session.now.into()));
         while !self.connection.has_ended() {
@@ -133,6 +133,7 @@ impl Driver {
                 Some((ticket, answer)) = self.jobs.next() => Wake::JobDone(ticket, answer),
                 error = &mut must_close, if !told_to_close => Wake::MustClose(error),
                 Some(inquiry) = async { Some(self.listing.as_mut()?.next().await) } => Wake::Inquiry(inquiry),
+                () = rights_changed.notified() => Wake::LookAround,
                 () = &mut timer, if deadline.is_some() => Wake::LookAround,
                 _ = broker.status_when(no_alarm), if blocked && self.connection.session.alarm.is_some() => Wake::LookAround,
             };
@@ -349,11 +350,7 @@ fn no_alarm(status: &Status) -> bool {
     alarm_reason(status.contacts.alarms()).is_none()
 }
 
-async fn reason_to_close(broker: &Broker, evicted: oneshot::Receiver<Error>) -> Error {
-    tokio::select! {
-        Ok(error) = evicted => error,
-        () = broker.closing() => {
-            Error::new(ReplyCode::ConnectionForced, "broker forced connection closure with reason 'shutdown'")
-        }
-    }
+async fn reason_to_close(broker: &Broker) -> Error {
+    broker.closing().await;
+    Error::new(ReplyCode::ConnectionForced, "broker forced connection closure with reason 'shutdown'")
 }

@@ -83,7 +83,9 @@ impl Channel {
     }
 
     pub fn commit(&mut self, session: &mut Session) -> Result {
-        for publish in self.transaction.as_mut().ok_or_else(not_transactional)?.take_publishes(session) {
+        let publishes = self.transaction.as_mut().ok_or_else(not_transactional)?.take_publishes(session);
+        publishes.iter().try_for_each(|publish| session.check_staged(&publish.message.parts()))?;
+        for publish in publishes {
             let Publish { message, queues, mandatory } = &publish;
             let publication =
                 Publication { message: message.parts(), queues, mandatory: *mandatory, watched: true };

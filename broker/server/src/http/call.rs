@@ -70,6 +70,10 @@ impl Call {
             _ => Verb::Other,
         };
         let (flags, owner) = (read_flags(&head.uri, verb, path)?, read_owner(&head.headers)?);
+        // Whoever can name an owner can take an object from the operator, or pass for one of its namespaces.
+        if owner.is_some() && !caller.is(Role::Administrator) {
+            return Err(ApiError::unauthorised("Not administrator user, which X-Warren-Owner needs"));
+        }
         // An owner acts on what it reads, and an old list or owner would make it leave its object behind.
         if verb == Verb::Get && owner.is_some() && !broker.status().in_contact {
             return Err(ApiError::no_majority());
@@ -135,6 +139,13 @@ impl Call {
 
     pub fn authorize(&self, command: &Command) -> Result<(), ApiError> {
         Ok(self.caller.name().map_or(Ok(()), |user| self.metadata.authorize(user, command))?)
+    }
+
+    /// For a request that has waited: the caller's rights may have gone meanwhile.
+    pub fn require_still(&self, role: Role) -> Result<(), ApiError> {
+        let Caller::User(earlier) = &self.caller else { return Ok(()) };
+        let user = self.broker.metadata().user(&earlier.name).filter(|user| user.continues(earlier)).cloned();
+        Caller::User(user.ok_or_else(|| ApiError::unauthorised("Login failed"))?).require(role)
     }
 
     pub fn check_owner(&self, object: &Object) -> Result<(), ApiError> {

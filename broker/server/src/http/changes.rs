@@ -27,6 +27,7 @@ pub async fn since(call: &Call, cursor: Option<&str>) -> Answer {
     }
     check_in_contact(call)?;
     let metadata = snapshots.borrow().clone();
+    call.require_still(Role::Administrator)?;
     let owners = cursor.and_then(|cursor| metadata.changes().owners_since(cursor));
     reply(Changes {
         cursor: metadata.changes().head().to_string(),

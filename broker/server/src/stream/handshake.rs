@@ -237,11 +237,11 @@ impl<'a> Handshake<'a> {
         if limits.iter().flatten().any(|limits| limits.get(Limit::MaxConnections).is_some()) {
             registration.set_census(broker.usage_elsewhere(login.clone()).await);
         }
-        // The registry hears of deletions only from now on, so one may have slipped in.
+        // The registry hears of changes only from now on, so one may have slipped in.
         let admitted = (registration.keep_properties(&self.profile.client_properties))
             .and_then(|()| registration.admit(login, &metadata))
-            .and_then(|()| login.check_exists(&broker.metadata()));
-        admitted.map_err(|error| {
+            .and_then(|()| registration.renew(&broker.metadata()));
+        admitted.map(drop).map_err(|error| {
             tracing::info!(error = ?error.text, "connection refused");
             registration.leave();
             Code::VhostAccessFailure

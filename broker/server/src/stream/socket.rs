@@ -77,7 +77,7 @@ async fn converse(
 ) -> io::Result<Option<Output>> {
     let (broker, mut input) = (node.broker.clone(), Vec::with_capacity(SMALLEST_READ));
     let client = broker.client();
-    let (mut registration, evicted) = registry.register(client.id());
+    let (mut registration, rights_changed) = registry.register(client.id());
     let handshake = Handshake::new(&node, Ends::of(stream, peer)?, stream.certified_user());
     let opened = tokio::select! {
         opened = Box::pin(handshake.run(stream, &mut input, &mut registration)) => opened?,
@@ -96,9 +96,17 @@ async fn converse(
         read_size: SMALLEST_READ,
         shrink_at: None,
     };
+    let revoked = async {
+        loop {
+            rights_changed.notified().await;
+            if let Err(error) = registration.renew(&broker.metadata()) {
+                return error.text;
+            }
+        }
+    };
     let reason_to_close = async {
         tokio::select! {
-            Ok(error) = evicted => error.text,
+            reason = revoked => reason,
             () = broker.closing() => "the node is stopping".to_owned(),
         }
     };

@@ -12,6 +12,7 @@ mod membership;
 mod queue_state;
 mod recovery;
 mod storage;
+mod strangers;
 mod stream_client;
 mod stream_failover;
 mod stream_replicas;

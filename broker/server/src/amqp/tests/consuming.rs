@@ -59,16 +59,6 @@ fn an_ack_after_the_queue_ended_its_consumer_is_harmless() {
 }
 
 #[test]
-fn a_consumer_that_lost_its_permission_gets_nothing_more() {
-    let mut rig = Rig::new();
-    let consumer = rig.consume(1, "a", false);
-    rig.apply(Command::DeletePermission { vhost: "/".into(), user: "guest".into() });
-    rig.deliver(consumer, 1..=1, b"x");
-    assert_eq!(rig.heard(), ["1 channel.close 403"]);
-    assert_eq!(rig.asked(), ["1 Close"]);
-}
-
-#[test]
 fn a_get_that_its_queue_never_answers_fails_and_gives_back_what_it_may_take() {
     let mut rig = Rig::new();
     BasicGet { queue: b"a", no_ack: false }.encode(1, &mut rig.batch);

@@ -4,6 +4,7 @@
 mod consuming;
 mod ending;
 mod publishing;
+mod revoking;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
