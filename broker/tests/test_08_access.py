@@ -1,4 +1,4 @@
-"""Vhosts, users, permissions and tags."""
+"""Vhosts, users and permissions. The tables of every method and route are in `test_access_*.py`."""
 
 import base64
 import hashlib
@@ -11,50 +11,6 @@ from harness.vhost import EVERYTHING
 from harness.waiting import eventually
 
 NOTHING = dict.fromkeys(EVERYTHING, "")
-DEAD_LETTERS = {"x-dead-letter-exchange": "e"}
-ALTERNATE = {"alternate-exchange": "e"}
-
-# Each operation, with all that it needs: permission, kind of resource, name.
-OPERATIONS = {
-    "declare queue": (lambda c: c.queue_declare("new", durable=True), ["configure queue new"]),
-    "delete queue": (lambda c: c.queue_delete("q"), ["configure queue q"]),
-    "declare exchange": (lambda c: c.exchange_declare("new"), ["configure exchange new"]),
-    "delete exchange": (lambda c: c.exchange_delete("e"), ["configure exchange e"]),
-    "declare with a dead-letter exchange": (
-        lambda c: c.queue_declare("new", durable=True, arguments=DEAD_LETTERS),
-        ["configure queue new", "read queue new", "write exchange e"],
-    ),
-    "declare with an alternate exchange": (
-        lambda c: c.exchange_declare("new", arguments=ALTERNATE),
-        ["configure exchange new", "read exchange new", "write exchange e"],
-    ),
-    "bind": (lambda c: c.queue_bind("q", "e"), ["write queue q", "read exchange e"]),
-    "unbind": (lambda c: c.queue_unbind("q", "e"), ["write queue q", "read exchange e"]),
-    "bind exchange": (
-        lambda c: c.exchange_bind("e", "amq.topic"),
-        ["write exchange e", "read exchange amq.topic"],
-    ),
-    "publish": (lambda c: c.basic_publish("e", "k", "a"), ["write exchange e"]),
-    "publish to the default": (lambda c: c.basic_publish("", "q", "a"), ["write exchange amq.default"]),
-    "get": (lambda c: c.basic_get("q"), ["read queue q"]),
-    "consume": (lambda c: c.basic_consume("q", lambda *_: None), ["read queue q"]),
-    "purge": (lambda c: c.queue_purge("q"), ["read queue q"]),
-}
-
-
-@pytest.mark.parametrize("name", OPERATIONS)
-def test_an_operation_needs_exactly_its_permissions(vhost, name):
-    operation, needs = OPERATIONS[name]
-    needs = [need.split() for need in needs]
-    vhost.queue("classic")
-    vhost.home.channel.exchange_declare("e")
-    for permission, kind, resource in needs:
-        user = vhost.user(**{permission: "^other$"})
-        refusal = f"{permission} access to {vhost.resource(resource, kind)} refused for user '{user}'"
-        with closes_channel(403, refusal):
-            operation(vhost.connect(user).channel)
-    just_enough = NOTHING | {permission: f"^{resource}$" for permission, _, resource in needs}
-    operation(vhost.connect(vhost.user(**just_enough)).channel)
 
 
 def test_patterns_are_unanchored(vhost):
@@ -71,13 +27,6 @@ def test_an_empty_pattern_matches_nothing_even_for_an_administrator(vhost):
 def test_any_permission_allows_a_passive_declare(vhost, permission):
     vhost.queue("classic")
     assert vhost.connect(vhost.user(**NOTHING | {permission: "q"})).has_queue("q")
-
-
-@pytest.mark.since_4_3
-def test_a_passive_declare_needs_some_permission(vhost):
-    vhost.queue("classic")
-    with closes_channel(403, "..."):
-        vhost.connect(vhost.user(**NOTHING)).has_queue("q")
 
 
 def test_changed_permissions_reach_an_open_connection(vhost, api):
@@ -178,34 +127,6 @@ def test_removing_permissions_refuses_new_connections(vhost, api):
         vhost.connect(user)
 
 
-TAGS = ["", "impersonator", "management", "policymaker", "monitoring", "administrator"]
-MANAGERS = TAGS[2:]
-POLICY = {"pattern": "", "definition": {"max-length": 1}}
-
-
-@pytest.mark.parametrize(
-    ("method", "path", "body", "allowed"),
-    [
-        ("GET", "overview", None, MANAGERS),
-        ("GET", "queues/{vhost}", None, MANAGERS),
-        ("PUT", "queues/{vhost}/q", {"durable": True}, MANAGERS),
-        ("PUT", "policies/{vhost}/p", POLICY, ["policymaker", "administrator"]),
-        ("GET", "nodes", None, ["monitoring", "administrator"]),
-        ("GET", "users", None, ["administrator"]),
-        ("GET", "permissions", None, ["administrator"]),
-        ("PUT", "vhosts/{vhost}", {}, ["administrator"]),
-        ("PUT", "permissions/{vhost}/guest", EVERYTHING, ["administrator"]),
-        ("PUT", "operator-policies/{vhost}/p", POLICY, ["administrator"]),
-    ],
-)
-def test_tags_decide_http_rights(vhost, api, method, path, body, allowed):
-    statuses = {
-        tag: api.login(vhost.user(tag)).status(method, path.format(vhost=vhost), body) for tag in TAGS
-    }
-    assert [tag for tag in TAGS if statuses[tag] < 300] == allowed
-    assert {status for status in statuses.values() if status >= 300} == {401}
-
-
 @pytest.mark.parametrize(("user", "password"), [(None, ""), ("guest", "wrong"), ("nobody", "guest")])
 def test_http_needs_credentials(api, user, password):
     assert api.login(user, password).status("GET", "overview") == 401
@@ -219,20 +140,6 @@ def test_a_manager_sees_only_its_own_vhosts(vhost, api):
     assert manager.names("vhosts") == [vhost.name]
     assert manager.names("queues") == ["mine"]
     assert manager.status("GET", f"queues/{other}/theirs") == 401
-
-
-def test_http_changes_need_the_permissions_too(vhost, api):
-    vhost.queue("classic")
-    manager = api.login(vhost.user("management", **NOTHING))
-    assert manager.status("PUT", f"queues/{vhost}/new", {"durable": True}) == 401
-    assert manager.status("PUT", f"exchanges/{vhost}/new", {"type": "direct"}) == 401
-    assert manager.status("POST", f"bindings/{vhost}/e/amq.direct/q/q", {}) == 401
-    assert manager.status("DELETE", f"queues/{vhost}/q/contents") == 401
-    assert manager.status("DELETE", f"queues/{vhost}/q") == 401
-
-
-def test_a_monitor_sees_every_vhost(vhost, api):
-    assert vhost.name in api.login(vhost.user("monitoring", permitted=False)).names("vhosts")
 
 
 def test_a_user_limit_caps_connections(vhost, api):

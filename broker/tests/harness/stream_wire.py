@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import Any
 
 from .waiting import PATIENCE_SECONDS
+from .wire import plain_login
 
 RESPONSE = 0x8000
 
@@ -20,7 +21,8 @@ Code = IntEnum(
     "Code",
     "OK NO_STREAM SUBSCRIPTION_EXISTS NO_SUBSCRIPTION STREAM_EXISTS STREAM_UNAVAILABLE NO_SUCH_MECHANISM "
     "AUTHENTICATION_FAILURE SASL_ERROR SASL_CHALLENGE LOOPBACK_ONLY VHOST_REFUSED UNKNOWN_FRAME "
-    "FRAME_TOO_LARGE INTERNAL_ERROR ACCESS_REFUSED PRECONDITION_FAILED NO_PUBLISHER NO_OFFSET",
+    "FRAME_TOO_LARGE INTERNAL_ERROR ACCESS_REFUSED PRECONDITION_FAILED NO_PUBLISHER NO_OFFSET "
+    "CANNOT_CHANGE_MECHANISM CANNOT_CHANGE_USER",
 )
 FIRST, LAST, NEXT = (struct.pack(">H", kind) for kind in (1, 2, 3))
 
@@ -127,8 +129,10 @@ class StreamWire:
         self.call(Key.SASL_HANDSHAKE)
         return self.code(Key.SASL_AUTHENTICATE, mechanism, sized(response))
 
-    def open(self, vhost: str, frame_max: int = 1 << 20, heartbeat: int = 0) -> "StreamWire":
-        assert self.log_in() == Code.OK
+    def open(
+        self, vhost: str, frame_max: int = 1 << 20, heartbeat: int = 0, user: str = "guest"
+    ) -> "StreamWire":
+        assert self.log_in("PLAIN", plain_login(user)) == Code.OK
         self.expect(Key.TUNE)
         self.send(Key.TUNE | RESPONSE, struct.pack(">II", frame_max, heartbeat))
         self.call(Key.OPEN, vhost)

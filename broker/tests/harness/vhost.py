@@ -44,8 +44,8 @@ class Vhost:
         self._cleanup.callback(client.close)
         return client
 
-    def wire(self) -> Wire:
-        wire = Wire(self.nodes[-1].amqp)
+    def wire(self, node: int = -1) -> Wire:
+        wire = Wire(self.nodes[node].amqp)
         self._cleanup.callback(wire.close)
         return wire
 

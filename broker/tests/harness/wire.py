@@ -7,6 +7,12 @@ from pika import frame, spec
 from .waiting import PATIENCE_SECONDS
 
 
+def plain_login(user: str) -> bytes:
+    """With the password that `Vhost.user` gives."""
+    password = "guest" if user == "guest" else "secret"
+    return f"\0{user}\0{password}".encode()
+
+
 class Wire:
     """Frame by frame, with pika's codec, for what its connections hide or will not send."""
 
@@ -83,10 +89,11 @@ class Wire:
         heartbeat: int = 0,
         frame_max: int = 131072,
         channel_max: int = 100,
+        user: str = "guest",
         **capabilities: bool,
     ) -> "Wire":
         """Opens the connection and channel 1."""
-        assert isinstance(self.log_in("PLAIN", b"\0guest\0guest", **capabilities), spec.Connection.Tune)
+        assert isinstance(self.log_in("PLAIN", plain_login(user), **capabilities), spec.Connection.Tune)
         self.send(spec.Connection.TuneOk(channel_max, frame_max, heartbeat), 0)
         self.call(spec.Connection.Open(vhost), spec.Connection.OpenOk, 0)
         self.call(spec.Channel.Open(), spec.Channel.OpenOk)
