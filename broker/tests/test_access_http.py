@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 import pytest
+from pika import spec
 
 from harness.cluster import warren_nodes
 from harness.estate import Estate, all_but, for_super_stream, only
@@ -92,7 +93,7 @@ READS = [
     get("whoami", MANAGERS, NOBODY),
     get("nodes", MONITORS, NOBODY),
     get("nodes/{node}", MONITORS, NOBODY),
-    get("aliveness-test/{vhost}", MEMBERS, NOBODY),
+    get("aliveness-test/{vhost}", MEMBERS, NOBODY, marks=DIFFERS),
     get("vhosts", MANAGERS, ONLOOKERS),
     get("vhosts/{vhost}", ADMINISTRATORS),
     get("vhost-limits", MANAGERS, ONLOOKERS),
@@ -124,14 +125,17 @@ READS = [
     get("policies/{vhost}/p", POLICYMAKERS),
     get("operator-policies/{vhost}/p", ADMINISTRATORS),
     get("connections", MANAGERS, MONITORS),
-    get("vhosts/{vhost}/connections", ONLOOKERS, MONITORS),
+    get("vhosts/{vhost}/connections", ONLOOKERS, MONITORS, marks=DIFFERS),
     get("connections/{connection}", MONITORS),
+    get("stream/connections", MANAGERS, MONITORS),
+    get("stream/connections/{vhost}", ONLOOKERS, MONITORS),
+    # For another's vhost, RabbitMQ answers these with an empty list.
     *(
         row
-        for kind in ("consumers", "stream/connections", "stream/publishers", "stream/consumers")
-        for row in (get(kind, MANAGERS, MONITORS), get(kind + "/{vhost}", ONLOOKERS, MONITORS))
+        for kind in ("consumers", "stream/publishers", "stream/consumers")
+        for row in (get(kind, MANAGERS, MONITORS), get(kind + "/{vhost}", ONLOOKERS, MONITORS, marks=DIFFERS))
     ),
-    get("stream/publishers/{vhost}/busy", ONLOOKERS, MONITORS),
+    get("stream/publishers/{vhost}/busy", ONLOOKERS, MONITORS, marks=DIFFERS),
     get("stream/connections/{vhost}/{stream_connection}", MONITORS),
     get("stream/connections/{vhost}/{stream_connection}/publishers", MONITORS),
     get("stream/connections/{vhost}/{stream_connection}/consumers", MONITORS),
@@ -177,8 +181,14 @@ WRITES = [
     delete("bindings/{vhost}/e/e/q/q/bound", PERMITTED, *BINDS_QUEUE),
     post("bindings/{vhost}/e/amq.direct/e/e", PERMITTED, {"routing_key": "new"}, *BINDS_EXCHANGE),
     delete("bindings/{vhost}/e/amq.direct/e/e/bound", PERMITTED, *BINDS_EXCHANGE),
-    put("stream/super-streams/{vhost}/new", PERMITTED, {"partitions": 1}, *for_super_stream("new")),
-    delete("stream/super-streams/{vhost}/super", PERMITTED, *for_super_stream("super")),
+    put(
+        "stream/super-streams/{vhost}/new",
+        PERMITTED,
+        {"partitions": 1},
+        *for_super_stream("new"),
+        marks=DIFFERS,
+    ),
+    delete("stream/super-streams/{vhost}/super", PERMITTED, *for_super_stream("super"), marks=DIFFERS),
     delete("connections/{connection}", ADMINISTRATORS),
     delete("stream/connections/{vhost}/{stream_connection}", ADMINISTRATORS),
     put("warren/queues/{vhost}/new", inside("policymaker", "administrator"), DEAD_LETTERS, *DECLARES_QUEUE),
@@ -192,6 +202,11 @@ WRITES = [
 ]
 DECOMMISSION = put("warren/nodes/{node}/decommission", ADMINISTRATORS, None)
 ROWS = [*READS, *WRITES, DECOMMISSION]
+
+
+def name_of(wire):
+    ends = wire.socket.getsockname(), wire.socket.getpeername()
+    return escape(" -> ".join(f"{host}:{port}" for host, port in ends))
 
 
 class Site(Estate):
@@ -238,8 +253,7 @@ class Site(Estate):
             ("stream_connection", self.stream_as_resident),
         ]:
             if name not in self.names:
-                ends = (socket := connect().socket).getsockname(), socket.getpeername()
-                self.names[name] = escape(" -> ".join(f"{host}:{port}" for host, port in ends))
+                self.names[name] = name_of(connect())
                 eventually(lambda name=name: self.api.status("GET", f"connections/{self.names[name]}"), 200)
 
     def charter(self):
@@ -392,8 +406,8 @@ def test_only_an_administrator_acts_for_an_owner(site):
 
 def test_a_manager_sees_and_closes_its_own_connections(site):
     resident = site.api.login(site.resident)
-    path = f"connections/{site.names['connection']}"
-    assert resident.get(path)["user"] == site.resident
+    wire = site.vhost.wire().open(site.vhost.name, user=site.resident)
+    path = f"connections/{name_of(wire)}"
+    eventually(lambda: resident.status("GET", path), 200)
     resident.delete(path)
-    del site.names["connection"]
-    eventually(lambda: site.api.status("GET", path), 404)
+    assert wire.expect(spec.Connection.Close).reply_code == 320

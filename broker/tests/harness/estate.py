@@ -86,10 +86,9 @@ class Estate:
 
     def furnish_streams(self) -> None:
         present = self.queues()
-        if "new-0" in present:
-            self.api.delete(f"stream/super-streams/{self.vhost}/new")
-        if "new" in present:
-            self.api.delete(f"queues/{self.vhost}/new")
+        for name in {"new", "new-0"}.intersection(present):
+            self.api.delete(f"queues/{self.vhost}/{name}")
+        self.vhost.home.channel.exchange_delete("new")
         if "s" not in present:
             self.vhost.queue("stream", "s")
             self.vhost.home.publish("s", "a")
