@@ -5,6 +5,7 @@ import math
 import os
 import random
 import shutil
+import signal
 import sys
 import time
 from collections.abc import Sequence
@@ -99,6 +100,9 @@ def main() -> None:
     arguments = _arguments()
     if os.getpid() != 1:
         sys.exit("this changes mounts and the network: use broker/chaos/run, which makes both private")
+    # Process 1 ignores a signal that it has no handler for. Its exit ends all the rest.
+    for number in signal.SIGHUP, signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, lambda number, _: os._exit(128 + number))
     # The clients' libraries log each lost connection, which the history has too.
     logging.disable()
     try:

@@ -122,6 +122,13 @@ async def until_settled(nodes: Sequence[Node]) -> None:
     await until_none("the cluster has not settled", unsettled)
 
 
+async def until_disk_alarm(node: Node) -> None:
+    async def quiet() -> list[str]:
+        return [] if (await node.ask(f"nodes/{node.name}") or {}).get("disk_free_alarm") else [node.name]
+
+    await until_none("no disk alarm", quiet)
+
+
 async def leader(nodes: Sequence[Node], group: str) -> Node | None:
     """Of a queue or the metadata, as the first running node knows it, if that answers soon."""
     path, key = ("warren/cluster", "metadata_leader") if group == METADATA else (queue_path(group), "leader")

@@ -102,6 +102,8 @@ class Faults:
         for node in nodes:
             node.disk.fill()
         filling = workload.spawn(_keep_full(nodes))
+        # Otherwise the backlog could be gone before the node has run out of room.
+        await cluster.until_disk_alarm(victim)
         for queue in classic, quorum:
             await workload.deliver_backlog(queue, victim)
         await workload.read(stream, victim, range(max(0, end - REREAD_OFFSETS), end))

@@ -54,7 +54,7 @@ class Step:
 def may_overlap(first: Kind, second: Kind) -> bool:
     """Whether the second still has something to break, and each can be healed alone."""
     if first in FILLS:
-        return second in FREEZES + PARTITIONS
+        return second in KILLS + FREEZES + PARTITIONS
     if first in PARTITIONS:
         return second in KILLS + POWER_CUTS + FREEZES
     if first in FREEZES:
