@@ -72,7 +72,7 @@ pub struct Append {
     pub(crate) records: Vec<u8>,
     /// With this, the part has rewritten all that it needs from older log files.
     pub(crate) ends_checkpoint: bool,
-    /// The part has files to remove after its next checkpoint, and no room for one of its own.
+    /// The part has something that waits for the checkpoints of a new log file.
     pub(crate) wants_rollover: bool,
 }
 

@@ -62,7 +62,7 @@ pub(crate) struct SavedReplica<'a> {
 }
 
 impl Record<'_> {
-    fn group(&self) -> QueueId {
+    pub fn group(&self) -> QueueId {
         match self {
             Self::Control(_) => METADATA,
             Self::Replica(saved) => saved.queue,

@@ -13,6 +13,7 @@ mod group;
 mod journal;
 pub mod placement;
 mod recovery;
+pub mod salvage;
 mod shard;
 pub mod wire;
 mod writer;

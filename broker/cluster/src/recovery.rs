@@ -9,7 +9,7 @@ use warren_core::queue::Entry;
 use warren_core::roster::NodeInfo;
 use warren_storage::segment::{self, Job, SegmentId};
 use warren_storage::stream::{self, FileId};
-use warren_storage::{Disk, Result, StorageError, identity, wal};
+use warren_storage::{Disk, Result, StorageError, identity, salvage, wal};
 
 use crate::journal::{METADATA, Record, SavedControl, SavedReplica};
 use crate::{Control, Effect, LogWriter, Shard, shard_of};
@@ -116,6 +116,9 @@ impl Node {
         let NodeOptions { name, address, shards, wal_bytes, reserve_bytes, initialise, seed } = options;
         let mut random = fastrand::Rng::with_seed(seed);
 
+        if salvage::is_unfinished(&*disk)? {
+            return Err(StorageError::UnfinishedSalvage);
+        }
         let last_run = identity::read(&*disk)?;
         let mut recovered = Recovered::default();
         let replayed = wal::replay(&*disk, |file, mut batch| {

@@ -130,7 +130,7 @@ impl LogWriter {
             // However large checkpoints get, they are never more than half of what is written.
             let checkpoint = self.wal.written();
             self.phase = Phase::Appending { until: self.file_size.max(2 * checkpoint) };
-            if checkpoint <= self.file_size {
+            if !self.wal.is_oversize() {
                 self.patience = FIRST_PATIENCE;
             }
         }
@@ -148,7 +148,7 @@ impl LogWriter {
         self.rests = self.rests.map(|rests| rests.saturating_add(1));
         // A large checkpoint made the file large, and what it held may be gone by now.
         if let Phase::Appending { until } = &mut self.phase
-            && self.wal.written() > self.file_size
+            && self.wal.is_oversize()
             && self.rests.take_if(|rests| *rests >= self.patience).is_some()
         {
             (*until, self.patience) = (0, MAX_PATIENCE.min(2 * self.patience));

@@ -21,12 +21,14 @@ mod metrics;
 mod peers;
 mod quota;
 mod runtime;
+mod salvage;
 mod stream;
 mod system;
 mod tls;
 
 pub use lifecycle::serve;
 pub use log_limit::LogLimit;
+pub use salvage::Salvage;
 
 /// The RabbitMQ release whose behaviour Warren follows. Clients switch features on it.
 const COMPATIBLE_VERSION: &str = "4.3.0";

@@ -18,7 +18,7 @@ use crate::entrance::{Entrance, Entrances, Listeners};
 use crate::listener::Listener;
 use crate::runtime::{ControlWork, Runtime};
 use crate::tls::Certificates;
-use crate::{amqp, http, http_server, metrics, peers, stream, system};
+use crate::{amqp, http, http_server, metrics, peers, salvage, stream, system};
 
 /// A pod that was deleted by force may still be running when its successor starts.
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
@@ -32,6 +32,7 @@ pub fn serve(config: Config) -> anyhow::Result<()> {
     system::map_large_buffers();
     let directory = lock(&config)
         .with_context(|| format!("cannot use the data directory {}", config.data_dir.display()))?;
+    salvage::refuse_detached_member(&config)?;
     let tokio =
         tokio::runtime::Builder::new_multi_thread().worker_threads(config.shards).enable_all().build()?;
     let result = tokio.block_on(run(config, Arc::new(directory)));
@@ -84,8 +85,9 @@ async fn run(config: Config, disk: Arc<Directory>) -> anyhow::Result<()> {
         initialise: config.initialise(),
         seed: u64::from_le_bytes(system::random()),
     };
-    let node = Node::start(disk.clone(), options, system::now()).with_context(|| {
-        format!("cannot start from {}, which is left as it is", config.data_dir.display())
+    let node = Node::start(disk.clone(), options, system::now()).map_err(|error| {
+        let (directory, cause) = (config.data_dir.display(), salvage::explain(&error));
+        anyhow::anyhow!("cannot start from {directory}, which is left as it is: {cause}")
     })?;
     tracing::info!(name = config.node_name, id = %node.me.node, boot = node.me.boot, "starting");
     let runtime = Runtime::start(node, disk, &config)?;

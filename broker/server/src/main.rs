@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::prelude::*;
+use warren::Salvage;
 use warren::config::Config;
 
 /// A message broker for RabbitMQ's clients.
@@ -19,31 +20,38 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a node. With no settings it is a cluster of one, on loopback.
-    Serve(Config),
+    Serve(Box<Config>),
+    /// Make a damaged data directory start again, with all that can be saved.
+    Salvage(Salvage),
+}
+
+/// The exit code of a salvage that changed nothing, because the node cannot rejoin its cluster.
+const REFUSED: u8 = 3;
+
+fn serve(config: Config) -> anyhow::Result<()> {
+    let filter = EnvFilter::try_new(&config.log).map_err(|error| anyhow::anyhow!("WARREN_LOG: {error}"))?;
+    let is_terminal = std::io::stderr().is_terminal();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(is_terminal)
+        // Otherwise a line that finds no room on a full disk is a panic.
+        .log_internal_errors(false)
+        .finish()
+        .with(warren::LogLimit::start()?)
+        .init();
+    warren::serve(config)
 }
 
 fn main() -> ExitCode {
-    let Command::Serve(config) = Cli::parse().command;
-    let run = || {
-        let filter =
-            EnvFilter::try_new(&config.log).map_err(|error| anyhow::anyhow!("WARREN_LOG: {error}"))?;
-        let is_terminal = std::io::stderr().is_terminal();
-        tracing_subscriber::fmt()
-            .with_env_filter(filter)
-            .with_writer(std::io::stderr)
-            .with_ansi(is_terminal)
-            // Otherwise a line that finds no room on a full disk is a panic.
-            .log_internal_errors(false)
-            .finish()
-            .with(warren::LogLimit::start()?)
-            .init();
-        warren::serve(config)
-    };
-    match run() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("warren: {error:#}");
-            ExitCode::FAILURE
+    let result = match Cli::parse().command {
+        Command::Serve(config) => serve(*config).map(|()| ExitCode::SUCCESS),
+        Command::Salvage(salvage) => {
+            salvage.run().map(|can_serve| if can_serve { ExitCode::SUCCESS } else { ExitCode::from(REFUSED) })
         }
-    }
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("warren: {error:#}");
+        ExitCode::FAILURE
+    })
 }

@@ -13,6 +13,8 @@ pub enum StorageError {
     Damaged { file: String, detail: String },
     #[error("'{file}' has format version {found}, and this build reads up to {known}: run a newer Warren")]
     NewerFormat { file: String, found: u32, known: u32 },
+    #[error("a salvage broke off: run `warren salvage` again to finish it")]
+    UnfinishedSalvage,
 }
 
 impl StorageError {

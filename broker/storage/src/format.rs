@@ -27,7 +27,13 @@ impl Format {
         let damaged = |detail| StorageError::damaged(file, detail);
         let mut rest = bytes.strip_prefix(self.magic).ok_or_else(|| damaged("it lacks its magic number"))?;
         let found = rest.try_get_u32_le().map_err(|_| damaged("its header is cut short"))?;
-        if found > self.version {
+        let was_known = || {
+            let mut header = bytes.get(..Self::OVERHEAD + length)?.to_vec();
+            header[self.magic.len()..][..4].copy_from_slice(&self.version.to_le_bytes());
+            checked(&header).map(drop)
+        };
+        let is_flipped = (found ^ self.version).is_power_of_two() && was_known().is_some();
+        if found > self.version && !is_flipped {
             return Err(StorageError::NewerFormat { file: file.to_owned(), found, known: self.version });
         }
         let header =

@@ -11,6 +11,7 @@ pub mod identity;
 mod memory;
 mod pieces;
 pub mod reserve;
+pub mod salvage;
 pub mod segment;
 pub mod store;
 pub mod stream;

@@ -4,6 +4,8 @@
 //! A slot is `id u64, expiry u64, body size u32, failures u32, offset u64, length u32, message CRC u32,
 //! slot CRC u32`. Followers read only the index.
 
+mod scan;
+
 use std::fmt;
 
 use bytes::{Buf, BufMut, Bytes};
@@ -123,7 +125,7 @@ impl Job {
     }
 
     /// A write that finds no room gives back what it took.
-    pub(crate) fn attempt(&self, disk: &dyn Disk) -> Result<()> {
+    pub fn attempt(&self, disk: &dyn Disk) -> Result<()> {
         match self {
             Self::Write { segment, messages } => {
                 let name = segment.to_string();
@@ -191,10 +193,18 @@ impl SegmentId {
         }
     }
 
+    pub(crate) fn check_header(self, disk: &dyn Disk) -> Result<()> {
+        FORMAT.check(disk, &self.to_string())
+    }
+
     /// For a file that nothing uses, and that a crash may have left unfinished.
     pub fn refuse_newer(self, disk: &dyn Disk) -> Result<()> {
         FORMAT.refuse_newer(disk, &self.to_string())
     }
+}
+
+fn bad_message(file: &str, id: MessageId) -> StorageError {
+    StorageError::damaged(file, format!("message {id} fails its checksum"))
 }
 
 struct Slot {
@@ -241,9 +251,6 @@ impl Page {
         count: usize,
     ) -> Result<Self> {
         let name = segment.to_string();
-        if first_slot == 0 {
-            FORMAT.check(disk, &name)?;
-        }
         let offset = Format::OVERHEAD + first_slot as usize * SLOT;
         let index = disk.read(&name, offset as u64, count * SLOT).doing("read", &name)?;
         let decode = |(id, bytes): (MessageId, &[u8])| match Slot::decode(bytes) {
@@ -275,7 +282,7 @@ impl Page {
         let start = (slot.offset - self.window.0) as usize;
         let message = slot
             .message(self.window.1.slice(start..start + slot.facts.stored_size as usize))
-            .ok_or_else(|| StorageError::damaged(&self.name, format!("message {id} fails its checksum")))?;
+            .ok_or_else(|| bad_message(&self.name, id))?;
         if self.window.1.len() as u64 > Self::READ_AHEAD {
             self.window = Default::default();
         }

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use warren_core::message::Message;
 use warren_core::queue::{Facts, LiveSet, MessageId, MessageStore};
 
+use crate::salvage::damage_in;
 use crate::segment::{Job, Page, SegmentId, Stored};
 use crate::{Disk, Result, StorageError};
 
@@ -71,6 +72,16 @@ impl SavedStore {
         self.segments.keys().copied()
     }
 
+    /// Reads every message, and returns the first damage in each segment.
+    pub fn verify(&self, disk: &dyn Disk) -> Result<Vec<StorageError>> {
+        let mut damage = Vec::new();
+        for (segment, usage) in &self.segments {
+            let unfit = damage_in(segment.check(disk, usage.slots))?.err();
+            damage.extend(unfit.or(segment.scan(disk, |_| Ok(()))?));
+        }
+        Ok(damage)
+    }
+
     /// Checks each segment's format and length.
     pub fn check(&self, disk: &dyn Disk) -> Result<()> {
         self.segments.iter().try_for_each(|(segment, usage)| segment.check(disk, usage.slots))
@@ -98,6 +109,8 @@ pub struct Store {
     spilling: Option<(SegmentId, Vec<Range<MessageId>>)>,
     /// Most recently loaded first.
     pages: VecDeque<Page>,
+    /// Each message is read by itself, so that damage to the rest of its segment does not matter.
+    is_wary: bool,
 }
 
 impl Store {
@@ -111,6 +124,7 @@ impl Store {
             segments: saved.segments,
             spilling: None,
             pages: VecDeque::new(),
+            is_wary: false,
         };
         saved.resident.into_iter().for_each(|stored| store.put(stored));
         store
@@ -126,7 +140,12 @@ impl Store {
 
     /// A view that later changes leave alone, for as long as its segments are not removed.
     pub fn freeze(&self) -> Self {
-        Self::new(self.disk.clone(), self.save())
+        Self { is_wary: self.is_wary, ..Self::new(self.disk.clone(), self.save()) }
+    }
+
+    /// Makes this a store for salvage, which is slow and reads around damage.
+    pub fn wary(self) -> Self {
+        Self { is_wary: true, ..self }
     }
 
     fn residents(&self) -> impl Iterator<Item = Stored> + '_ {
@@ -156,7 +175,13 @@ impl Store {
                 format!("no checkpoint or segment holds message {id}"),
             ));
         };
-        let (slot, count) = (run.first_slot + (id - first) as u32, (run.end - id).min(PAGE_SLOTS));
+        let (slot, count) = (
+            run.first_slot + (id - first) as u32,
+            (run.end - id).min(if self.is_wary { 1 } else { PAGE_SLOTS }),
+        );
+        if slot == 0 && !self.is_wary {
+            run.segment.check_header(&*self.disk)?;
+        }
         self.pages.truncate(CACHED_PAGES - 1);
         self.pages.push_front(Page::load(&*self.disk, run.segment, slot, id, count as usize)?);
         Ok(0)

@@ -1,5 +1,7 @@
 //! A node's replica of the metadata group.
 
+pub(crate) mod salvage;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 

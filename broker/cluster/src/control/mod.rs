@@ -12,6 +12,7 @@ use warren_core::metadata::{Command, MetadataError};
 use warren_core::roster::{NodeInfo, RosterChange};
 use warren_storage::Result;
 
+pub(crate) use member::salvage::SalvagedMetadata;
 pub use status::{NodeState, Status};
 
 use crate::client::Ticket;
@@ -194,9 +195,14 @@ impl Control {
         if self.closing {
             member.group.hand_over(&self.detector.contacts, |_| true);
         }
-        let before = member.group.applied();
+        let is_alone = |member: &Member| member.metadata().roster().nodes().nth(1).is_none();
+        let (before, was_alone) = (member.group.applied(), is_alone(member));
         member.drive(&mut self.proposals, &mut self.journal, self.shards, &mut self.effects)?;
         self.replan |= member.group.applied() != before;
+        // Salvage must see that the node has peers, even if the end of the log is cut off.
+        if was_alone && !is_alone(member) {
+            self.journal.ask_for_rollover();
+        }
         if member.is_former(self.me.node) {
             self.leave();
         }

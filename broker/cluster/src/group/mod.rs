@@ -7,6 +7,7 @@ mod liveness;
 mod log;
 mod message;
 mod reshape;
+mod saved;
 #[cfg(test)]
 mod tests;
 

@@ -116,7 +116,11 @@ impl Queue {
         })
     }
 
-    fn publish<S: MessageStore>(&mut self, pack: &Pack, store: &mut S) -> Result<Option<Reply>, S::Error> {
+    pub(super) fn publish<S: MessageStore>(
+        &mut self,
+        pack: &Pack,
+        store: &mut S,
+    ) -> Result<Option<Reply>, S::Error> {
         let mut rejected = Vec::new();
         for (position, message) in pack.messages().enumerate() {
             let parts = message.parts();
@@ -205,7 +209,7 @@ impl Queue {
         }
     }
 
-    fn purge(&mut self, store: &mut impl MessageStore) -> u64 {
+    pub(super) fn purge(&mut self, store: &mut impl MessageStore) -> u64 {
         if self.holds_until_confirmed() {
             self.discard_held(store);
         }
@@ -232,7 +236,12 @@ impl Queue {
         Reply::Removed(ready)
     }
 
-    fn configure(&mut self, settings: &Settings, metadata_index: u64, store: &mut impl MessageStore) {
+    pub(super) fn configure(
+        &mut self,
+        settings: &Settings,
+        metadata_index: u64,
+        store: &mut impl MessageStore,
+    ) {
         if metadata_index <= self.configured_at {
             return;
         }
@@ -289,7 +298,7 @@ impl Queue {
         }
     }
 
-    fn restart(&mut self, epoch: u64, store: &mut impl MessageStore) {
+    pub(super) fn restart(&mut self, epoch: u64, store: &mut impl MessageStore) {
         // The consumers did not choose to leave, so an auto-delete queue stays.
         self.had_consumer = false;
         for key in self.consumers.iter().map(|(key, _)| key).collect::<Vec<_>>() {

@@ -147,6 +147,16 @@ impl Backlog {
         self.returns += self.returned.len() as u64;
     }
 
+    pub fn is_elder(&self, id: MessageId) -> bool {
+        self.lanes.iter().any(|lane| (lane_of(lane.ids.end)..lane.elder_below).contains(&id))
+    }
+
+    /// Makes elders of all the messages that have the priority of `id`.
+    pub fn mark_elder(&mut self, id: MessageId) {
+        let lanes = self.lanes.iter_mut().filter(|lane| lane_of(lane.ids.end) == lane_of(id));
+        lanes.for_each(|lane| lane.elder_below = lane.ids.end);
+    }
+
     /// The message that expires next, of those that the queue's kind looks at.
     pub fn next_expiry(&self, kind: QueueKind) -> Option<(Spot, Millis)> {
         match kind {

@@ -10,6 +10,7 @@ mod consumers;
 mod flow;
 mod op;
 mod origins;
+mod salvage;
 mod settings;
 mod store;
 mod streaming;
@@ -26,6 +27,7 @@ pub use command::*;
 pub use consumers::Unsettled;
 pub use op::*;
 pub use origins::{Origin, Output};
+pub use salvage::Standing;
 pub use settings::*;
 pub use store::{Facts, LiveSet, MessageId, MessageStore};
 

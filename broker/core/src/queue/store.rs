@@ -18,6 +18,10 @@ pub(super) fn first_id(priority: u8) -> MessageId {
     u64::from(u8::MAX - priority) << SEQUENCE_BITS
 }
 
+pub(super) fn priority_of(id: MessageId) -> u8 {
+    u8::MAX - (id >> SEQUENCE_BITS) as u8
+}
+
 /// The first id of the messages that are dead-lettered without ever being ready.
 pub(super) const FIRST_BYPASS_ID: MessageId = 256 << SEQUENCE_BITS;
 

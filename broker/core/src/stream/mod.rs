@@ -144,6 +144,10 @@ impl Stream {
         self.claims.set(&publisher.name, publisher.token);
     }
 
+    pub(crate) fn forget_claims(&mut self) {
+        self.claims = Tracking::default();
+    }
+
     /// Adds to `accepted` the entries that are no repeats.
     pub(crate) fn accept<'a>(
         &mut self,

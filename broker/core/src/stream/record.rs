@@ -5,6 +5,8 @@
 //! ```
 //! This checksum covers the filter and the chunk's header. The header has one for the entries.
 
+mod salvage;
+
 use bytes::{BufMut, Bytes};
 use serde::{Deserialize, Serialize, Serializer};
 use warren_protocol::stream::{Chunk, ChunkHeader, PublishedEntry};

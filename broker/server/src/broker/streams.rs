@@ -91,7 +91,8 @@ impl Finding {
                 break;
             }
             self.offset = record.chunk().end_offset();
-            self.records.extend(filter.is_none_or(|it| record.may_match(it)).then_some(record));
+            let is_wanted = !record.is_blank() && filter.is_none_or(|it| record.may_match(it));
+            self.records.extend(is_wanted.then_some(record));
         }
         // A slow reader must not hold on to what it skipped.
         if self.records.len() < count {

@@ -59,6 +59,7 @@ enum LogWork {
 }
 
 pub fn stop(error: &warren_storage::StorageError) -> ! {
+    let error = crate::salvage::explain(error);
     // Standard error may be a file on the disk that has failed.
     _ = writeln!(std::io::stderr(), "warren: stopping, with the data directory left as it is: {error}");
     std::process::exit(1)

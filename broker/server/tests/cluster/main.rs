@@ -1,5 +1,6 @@
 //! Real `warren` processes on loopback, driven only through client libraries, HTTP and signals.
 
+mod damage;
 mod defaults;
 mod everyday;
 mod failover;

@@ -3,6 +3,8 @@
 //! After its header, `.chunks` holds records. `.index` holds a slot for each: `first offset u64,
 //! timestamp u64, position u64, length u32, CRC u32`, little-endian.
 
+mod scan;
+
 use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
@@ -30,12 +32,12 @@ pub struct LogId {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FileId {
-    log: LogId,
-    first: u64,
+    pub log: LogId,
+    pub first: u64,
 }
 
 impl FileId {
-    fn names(self) -> [String; 2] {
+    pub fn names(self) -> [String; 2] {
         let Self { log: LogId { queue, generation }, first } = self;
         ["chunks", "index"].map(|suffix| format!("stream-{}-{generation}-{first}.{suffix}", queue.0))
     }

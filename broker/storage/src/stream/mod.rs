@@ -5,6 +5,7 @@
 //! the same bytes.
 
 mod files;
+mod mend;
 mod reader;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use warren_core::stream::{Bounds, Extent, Placed, Record};
 
 pub use files::{Extension, FileId, LogId, list};
+pub use mend::{Mended, Rewrite};
 pub use reader::LogReader;
 
 use crate::segment::Job;
@@ -26,7 +28,7 @@ use reader::Contents;
 const RESIDENT_OVERHEAD: usize = 192;
 
 /// A log in a checkpoint.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SavedLog {
     id: LogId,
     contents: Contents,

@@ -7,9 +7,9 @@
 
 use bytes::{Buf, BufMut};
 
-use crate::Result;
 use crate::format::Format;
 use crate::pieces::Window;
+use crate::{Result, StorageError};
 
 pub(super) const FORMAT: Format = Format { magic: b"WARRENWL", version: 1 };
 const FIELDS: usize = 24;
@@ -69,7 +69,7 @@ impl Header {
     }
 
     /// The length and CRC of the payload, if `bytes` starts with the header of a batch at `offset`.
-    fn batch_in(&self, bytes: &[u8], offset: u64) -> Option<(usize, u32)> {
+    pub fn batch_in(&self, bytes: &[u8], offset: u64) -> Option<(usize, u32)> {
         let found = bytes.get(..BATCH_HEADER as usize)?;
         let mut fields = found.strip_prefix(&(self.salt as u32).to_le_bytes())?;
         let (length, crc) = (fields.get_u32_le(), fields.get_u32_le());
@@ -83,6 +83,22 @@ impl Header {
         };
         let payload = file.get(offset + BATCH_HEADER, length)?;
         Ok(Some(payload).filter(|it| it.len() == length && crc32fast::hash(it) == crc))
+    }
+
+    pub fn cut(&self, file: &Window<'_>) -> StorageError {
+        self.damaged(format!("it was cut from {} to {} bytes", self.size, file.size))
+    }
+
+    pub fn bad_batch(&self, offset: u64) -> StorageError {
+        self.damaged(format!("the batch at offset {offset} fails its checksum"))
+    }
+
+    pub fn broken_off(&self, offset: u64) -> StorageError {
+        self.damaged(format!("it breaks off at offset {offset}, and is not the last log file"))
+    }
+
+    fn damaged(&self, detail: String) -> StorageError {
+        StorageError::damaged(file_name(self.number), detail)
     }
 
     /// The first batch header past `offset`.

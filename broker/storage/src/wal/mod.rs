@@ -9,12 +9,14 @@
 
 mod layout;
 mod replay;
+mod scan;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
 pub use replay::{Replayed, replay};
+pub use scan::{Found, files, scan};
 
 use crate::error::Doing;
 use crate::{Disk, File, Result, pieces, reserve};
@@ -22,7 +24,7 @@ use layout::{BATCH_HEADER, FIRST_BATCH, Header, after, file_name};
 use replay::End;
 
 /// An old file kept for reuse: overwriting syncs about twice as fast as appending.
-pub(crate) const SPARE: &str = "wal-spare";
+pub const SPARE: &str = "wal-spare";
 /// A file that is full grows by this share of the usual size, or a multiple.
 const GROWTH_DIVISOR: u64 = 16;
 
@@ -36,16 +38,17 @@ struct Stock {
 impl Stock {
     /// Returns whether the reserve, and the spare if one is due, are whole.
     fn replenish(self, disk: &dyn Disk, with_spare: bool) -> Result<bool> {
-        let is_whole = (!with_spare || reserve::fill(disk, SPARE, self.file_size)?)
-            && reserve::fill(disk, reserve::FILE, self.reserve)?;
-        if is_whole {
-            reserve::trim(disk, reserve::FILE, self.reserve)?;
-            // A spare that has not grown by much is left whole, because salvage may need what it held.
-            if reserve::size_of(disk, SPARE)? > self.file_size + self.file_size / 2 {
-                reserve::trim(disk, SPARE, self.file_size)?;
-            }
-        }
-        Ok(is_whole)
+        reserve::trim(disk, reserve::FILE, self.reserve)?;
+        Ok((!with_spare || reserve::fill(disk, SPARE, self.file_size)?)
+            && reserve::fill(disk, reserve::FILE, self.reserve)?)
+    }
+
+    /// The size of a file that begins with such a checkpoint, and the most that it is left to have.
+    ///
+    /// A file ends a little past its size. The spare is not cut for that, as salvage may need what it holds.
+    fn sizes(self, checkpoint: u64) -> (u64, u64) {
+        let size = self.file_size.max(2 * checkpoint);
+        (size, size + size / 2)
     }
 }
 
@@ -75,7 +78,16 @@ impl Replayed {
             Some(end) => OpenFile::reopen(&*disk, end)?,
             None => OpenFile::create(&*disk, self.numbers.end, random.u64(..))?,
         };
-        Ok(Wal { disk, stock, is_short, open, oldest: self.numbers.start, random, buffer: Vec::new() })
+        Ok(Wal {
+            disk,
+            stock,
+            is_short,
+            has_large_checkpoint: false,
+            open,
+            oldest: self.numbers.start,
+            random,
+            buffer: Vec::new(),
+        })
     }
 }
 
@@ -135,6 +147,17 @@ impl OpenFile {
         Ok(())
     }
 
+    fn shrink(&mut self, size: u64) -> Result<()> {
+        let header = Header { size, ..self.header };
+        match self.file.write(0, &header.encode()).doing("write", &self.name) {
+            Err(error) if error.is_no_room() => return Ok(()),
+            result => result?,
+        }
+        self.file.sync().syncing(&self.name)?;
+        (self.header, self.size) = (header, size);
+        self.file.resize(size).doing("shorten", &self.name)
+    }
+
     /// Call after a sync. The next one carries the header along.
     fn record_size(&mut self) -> Result<()> {
         if self.header.size < self.size {
@@ -152,6 +175,8 @@ pub struct Wal {
     disk: Arc<dyn Disk>,
     stock: Stock,
     is_short: bool,
+    /// The files have been left larger than usual for its sake.
+    has_large_checkpoint: bool,
     open: OpenFile,
     oldest: u64,
     random: fastrand::Rng,
@@ -237,7 +262,20 @@ impl Wal {
             self.disk.sync_names().syncing(".")?;
             self.oldest += 1;
         }
-        if self.is_short { Ok(()) } else { self.restock() }
+        let (size, most) = self.stock.sizes(self.open.offset);
+        self.has_large_checkpoint = size > self.stock.file_size;
+        if reserve::size_of(&*self.disk, SPARE)? > most {
+            reserve::trim(&*self.disk, SPARE, size)?;
+        }
+        if self.open.size > most {
+            self.open.shrink(size)?;
+        }
+        self.restock()
+    }
+
+    /// Whether a rollover with a small checkpoint would give room back.
+    pub fn is_oversize(&self) -> bool {
+        self.open.offset > self.stock.file_size || self.has_large_checkpoint
     }
 
     /// Takes back the room of the spare and the reserve, as far as there is any.

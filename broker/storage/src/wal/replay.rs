@@ -46,8 +46,7 @@ fn read_file(disk: &dyn Disk, number: u64, visit: &mut impl FnMut(&str, &[u8]) -
         return Err(StorageError::damaged(name, format!("it holds log number {}", header.number)));
     }
     if file.size < header.size {
-        let detail = format!("it was cut from {} to {} bytes", header.size, file.size);
-        return Err(StorageError::damaged(name, detail));
+        return Err(header.cut(&file));
     }
     let (mut last_batch, mut offset) = (FIRST_BATCH, FIRST_BATCH);
     let sealed = loop {
@@ -61,7 +60,7 @@ fn read_file(disk: &dyn Disk, number: u64, visit: &mut impl FnMut(&str, &[u8]) -
         }
     };
     if header.next_batch(&mut file, offset)?.is_some() {
-        return Err(StorageError::damaged(name, format!("the batch at offset {offset} fails its checksum")));
+        return Err(header.bad_batch(offset));
     }
     Ok(End { header, last_batch, offset, sealed })
 }
@@ -91,8 +90,7 @@ pub fn replay(disk: &dyn Disk, mut visit: impl FnMut(&str, &[u8]) -> Result<()>)
     let mut end: Option<End> = None;
     for number in numbers.clone() {
         if let Some(End { header, offset, sealed: false, .. }) = end {
-            let detail = format!("it breaks off at offset {offset}, and is not the last log file");
-            return Err(StorageError::damaged(file_name(header.number), detail));
+            return Err(header.broken_off(offset));
         }
         end = Some(read_file(disk, number, &mut visit)?);
     }

@@ -172,3 +172,20 @@ fn a_batch_draws_on_the_reserve_and_one_too_large_for_that_changes_nothing() {
     assert!(!wal.is_short() && disk.size(reserve::FILE).unwrap() == 100_000);
     assert!(batches(&disk).unwrap().0 == [vec![1; 50_000], vec![2; 70_000]]);
 }
+
+#[test]
+fn files_that_have_grown_into_the_reserve_give_it_back() {
+    let disk = MemoryDisk::default();
+    let replayed = batches(&disk).unwrap().1;
+    let mut wal = replayed.resume_with_reserve(Arc::new(disk.clone()), 4_096, 200_000, 1).unwrap();
+    wal.restock().unwrap();
+    disk.set_capacity(Some(disk.used()));
+    for checkpoint in [60_000, 60_000, 100] {
+        wal.roll_over().unwrap();
+        wal.append([&vec![1; checkpoint][..]]).unwrap();
+        wal.release_older().unwrap();
+        assert_eq!((wal.is_short(), wal.is_oversize()), (checkpoint > 100, checkpoint > 100));
+    }
+    disk.lose_power(&mut fastrand::Rng::with_seed(1));
+    assert_eq!(batches(&disk).unwrap().0, [vec![1; 100]]);
+}
