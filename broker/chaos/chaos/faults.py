@@ -20,6 +20,8 @@ REREAD_OFFSETS = 300
 class Faults:
     def __init__(self, network: Network, workload: Workload) -> None:
         self._network, self._workload = network, workload
+        self.with_segments = 0
+        """How many faults began while a queue had messages in segment files."""
 
     def make(
         self, kind: Kind, nodes: Sequence[Node], rng: random.Random
@@ -56,6 +58,7 @@ class Faults:
                 assert_never(kind)
 
     async def _strike(self, text: str) -> None:
+        self.with_segments += any(any(node.data.glob("*.segment")) for node in self._workload.nodes)
         await self._workload.flurry()
         self._workload.ledger.history.record(Note(f"FAULT {text}"))
 

@@ -31,6 +31,7 @@ FILLS = (Kind.FILL_ONE, Kind.FILL_ALL)
 OUTAGE_SECONDS = 65
 """Longer than a queue waits for a silent node before it takes back what that node's consumers hold."""
 FAULTS_PER_OUTAGE = 100
+STEPS_PER_BACKLOG = 6
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def plan(rng: random.Random, kinds: Sequence[Kind], count: int) -> list[Step]:
             for kind, seconds in zip(chosen, durations, strict=True)
         )
         # A backlog needs a cluster that works, and a full disk makes its own.
-        with_backlog = chosen[0] not in FILLS and rng.random() < 0.15
+        with_backlog = chosen[0] not in FILLS and len(steps) % STEPS_PER_BACKLOG == 0
         is_hurried = bool(steps) and chosen[0] not in FILLS and not with_backlog and rng.random() < 0.2
         steps.append(Step(faults, rng.random() < 0.5, with_backlog, is_hurried))
     return steps

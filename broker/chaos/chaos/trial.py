@@ -144,14 +144,10 @@ class Trial:
             nodes.sort(key=lambda node: node is not leader)
             self._outcome.at_leaders += 1
         healer = AsyncExitStack()
-        had_segments = self._has_segments()
         await healer.enter_async_context(self._faults.make(fault.kind, nodes, rng))
-        self._outcome.with_segments += had_segments
+        self._outcome.with_segments = self._faults.with_segments
         self._outcome.faults[fault.kind] += 1
         return healer
-
-    def _has_segments(self) -> bool:
-        return any(any(node.data.glob("*.segment")) for node in self._nodes)
 
     async def _recover(self) -> None:
         healed = time.monotonic()
