@@ -130,7 +130,7 @@ class Trial:
             await asyncio.sleep(fault.seconds / 2)
         self._outcome.overlapping += len(step.faults) > 1
         for number, (kind, healer) in enumerate(healers if step.heals_in_order else reversed(healers)):
-            await asyncio.sleep(self._rng.uniform(0, 0.5) if number else 0)
+            await asyncio.sleep(self._rng.uniform(0, 1.5) if number else 0)
             self._history.record(Note(f"HEAL {kind}"))
             await healer.aclose()
         self._workload.release()
