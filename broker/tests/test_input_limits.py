@@ -14,12 +14,12 @@ from harness import churn
 from harness.capped import CAP, MIB, capped_node
 from harness.churn import message, methods
 from harness.crowd import Crowd, allow_many_sockets, at_once, read_all, trickle
-from harness.stream_wire import RESPONSE, Code, Key, data_section, sized
+from harness.stream_wire import FIRST, RESPONSE, Code, Key, data_section, sized
 from harness.tls import Certificates
 from harness.vhost import EVERYTHING
 from harness.waiting import eventually
 
-pytestmark = pytest.mark.differs
+pytestmark = [pytest.mark.differs, pytest.mark.patience(300)]
 
 MANY = 50
 FRAME_MAX = 131072
@@ -190,7 +190,8 @@ def hoard_channels(wire):
 
 
 def hoard_consumers(wire):
-    wire.open("/").socket.sendall(methods(spec.Basic.Consume(queue="q", nowait=True)) * 8000)
+    wire.open("/").call(spec.Queue.Declare(exclusive=True), spec.Queue.DeclareOk)
+    wire.socket.sendall(methods(spec.Basic.Consume()) * 8000)
     return 8001
 
 
@@ -236,6 +237,37 @@ def test_channels_and_consumers_on_a_node(crowd, hoard):
     assert held <= limit * 7 // 8 < held + more + 1
     newcomer = crowd.wire().open("/")
     newcomer.call(spec.Basic.Consume(queue="q"), spec.Basic.ConsumeOk)
+
+
+def test_stream_subscriptions_count_as_channels(crowd):
+    assert crowd.stream_wire().open("/").code(Key.CREATE, "s", {}) == Code.OK
+    # 32,000 empty properties, each of which takes far more than its four bytes once it is read.
+    properties = struct.pack(">I", 32_000) + bytes(128_000)
+    wire = crowd.stream_wire().open("/")
+    codes = [wire.code(Key.SUBSCRIBE, id, "s", FIRST, b"\0\1", properties) for id in range(9)]
+    assert codes == [Code.OK] * 7 + [Code.PRECONDITION_FAILED] * 2
+    assert "node limit of channels and consumers (65536) is reached" in crowd.node.logged()
+    assert wire.code(Key.UNSUBSCRIBE, 0) == Code.OK
+    assert wire.code(Key.SUBSCRIBE, 0, "s", FIRST, b"\0\1", properties) == Code.OK
+    assert crowd.stream_wire().open("/").subscribe(0, "s") == Code.OK
+
+
+def test_streams_in_a_metadata_query(crowd):
+    names = [str(number) for number in range(4097)]
+
+    def client(_):
+        wire = crowd.stream_wire().open("/")
+        assert wire.ask(Key.METADATA, names[:-1]).take("II") == (0, 4096)
+        wire.send(Key.METADATA, bytes(4), names)
+        assert b"at most 4096 streams" in wire.expect(Key.CLOSE).rest
+
+    at_once(10, client)
+
+
+def test_a_super_stream_cannot_multiply_its_arguments_past_the_limit(crowd):
+    body = {"partitions": 1000, "arguments": {"a": [None] * 60_000}}
+    answer = crowd.api.request("PUT", "warren/super-streams/%2F/s", body)
+    assert answer.status == 400 and "WARREN_MAX_TOPOLOGY_BYTES" in answer.json["reason"]
 
 
 def fill_transaction(crowd, mebibytes):
@@ -540,6 +572,21 @@ def test_http_bodies_and_later_requests_have_deadlines(crowd):
     slow_body.sendall(churn.http("PUT /api/vhosts/v", " " * 100)[:-100])
     assert re.search(b"(?s)408.*within 30s", trickle(slow_body, [b" "] * 50, 1))
     assert trickle(idle, [b"G"] * 50, 1).startswith(b"HTTP/1.1 200")
+
+
+@pytest.mark.long
+def test_unread_http_answers_share_the_limit(crowd):
+    for number in range(140):
+        crowd.api.put(f"exchanges/%2F/{number}", {"type": "direct", "arguments": LONG_TEXT})
+    clients = [crowd.dial("http") for _ in range(40)]
+    for client in clients:
+        client.sendall(churn.http("GET /api/exchanges"))
+    statuses = Counter(client.recv(12)[-3:] for client in clients)
+    assert set(statuses) == {b"200", b"503"} and statuses[b"200"] < 10
+    assert crowd.api.status("GET", "whoami") == 200
+    for client in clients:
+        client.close()
+    eventually(lambda: crowd.api.status("GET", "exchanges"), 200)
 
 
 def amqp_login(crowd, user, password):

@@ -14,7 +14,7 @@ use tokio::sync::{oneshot, watch};
 use warren_cluster::client::{Event, QueueReport, Request};
 pub use warren_cluster::{ChangeError, NodeState, Status};
 use warren_core::ids::{ClientId, Incarnation, QueueId};
-use warren_core::metadata::{Command, Metadata, Outcome};
+use warren_core::metadata::{Command, Metadata, MetadataError, Outcome};
 use warren_core::queue::{Emptiness, Op, Refusal, Reply};
 use warren_core::roster::Site;
 
@@ -45,6 +45,12 @@ pub struct Counters {
     pub published: AtomicU64,
     pub confirmed: AtomicU64,
     pub delivered: AtomicU64,
+}
+
+impl Counters {
+    pub fn messages_moved(&self) -> u64 {
+        self.published.load(Ordering::Relaxed).wrapping_add(self.delivered.load(Ordering::Relaxed))
+    }
 }
 
 #[derive(Clone)]
@@ -149,6 +155,12 @@ impl Broker {
         let unreachable =
             metadata.roster().active().filter(|&node| !status.contacts.can_lead(node)).collect();
         Site { node: self.incarnation().node, unreachable }
+    }
+
+    /// Refuses a change that would cost too much even to preview.
+    pub fn check_cost(&self, command: &Command) -> Result<(), MetadataError> {
+        command.check_pattern_cost()?;
+        self.0.footprint.check_alone(command)
     }
 
     /// Answers once every node in contact has applied the change.

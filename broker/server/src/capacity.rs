@@ -1,7 +1,10 @@
 //! How much a node takes on from its clients, given its memory and its file descriptors.
 
+use std::sync::LazyLock;
+
 use anyhow::ensure;
 
+use crate::budget::Budget;
 use crate::config::Config;
 use crate::system;
 
@@ -13,8 +16,24 @@ const MEMORY_PER_HTTP_CONNECTION: usize = 512 * KIB;
 const MEMORY_PER_HANDSHAKE: usize = 1024 * KIB;
 /// A channel or a consumer takes 0.5 to 0.7 KiB.
 const MEMORY_PER_CHANNEL: usize = 4 * KIB;
-/// The most descriptors that are kept for the disk, the peers and the listeners.
+/// The most descriptors that sockets of clients leave for files, peers and listeners.
 const RESERVED_FILES: usize = 2048;
+
+/// The descriptors that clients may take, for their sockets and for the files that hold their unread output.
+/// The rest are the disk's: a node that cannot open a segment must stop.
+pub static CLIENT_FILES: LazyLock<Budget> = LazyLock::new(|| {
+    let files = open_files_limit();
+    Budget::new(files - reserved_files(files) / 2)
+});
+
+fn open_files_limit() -> usize {
+    // 0 stands for no limit.
+    usize::try_from(system::open_files_limit()).ok().filter(|&files| files > 0).unwrap_or(usize::MAX)
+}
+
+fn reserved_files(files: usize) -> usize {
+    RESERVED_FILES.min(files / 4)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capacity {
@@ -36,10 +55,9 @@ pub struct Capacity {
 
 impl Capacity {
     pub fn of(config: &Config) -> anyhow::Result<Self> {
-        let size = |amount: u64| usize::try_from(amount).unwrap_or(usize::MAX);
-        // 0 stands for no limit.
-        let files = Some(system::open_files_limit()).filter(|&files| files > 0).map_or(usize::MAX, size);
-        let memory = system::memory_limit().map_or(usize::MAX, size);
+        let files = open_files_limit();
+        let memory =
+            system::memory_limit().and_then(|bytes| usize::try_from(bytes).ok()).unwrap_or(usize::MAX);
         let mut capacity = Self::fitting(memory, files);
         if let Some(chosen) = config.max_connections {
             let most = capacity.connections_within(files);
@@ -70,7 +88,7 @@ impl Capacity {
     }
 
     fn connections_within(&self, files: usize) -> usize {
-        files.saturating_sub(RESERVED_FILES.min(files / 4) + 2 * self.http_connections + self.refusals)
+        files.saturating_sub(reserved_files(files) + 2 * self.http_connections + self.refusals)
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 
 use crate::budget::{Budget, Share};
-use crate::capacity::Capacity;
+use crate::capacity::{CLIENT_FILES, Capacity};
 use crate::config::{Config, DEFAULT_AMQP, DEFAULT_HTTP, DEFAULT_STREAM};
 use crate::listener::{Complaints, Listener};
 use crate::tls::{Audience, Certificates, Socket};
@@ -26,7 +26,8 @@ pub type Arrival = (Socket, SocketAddr, Admission);
 
 /// Keep it for as long as the socket is open.
 pub struct Admission {
-    _place: Option<Share>,
+    /// Its place under the limit, and its descriptor.
+    _held: Option<(Share, Share)>,
     refusal: Option<Arc<str>>,
 }
 
@@ -42,6 +43,8 @@ struct Gate {
     places: Budget,
     /// How many places a connection with TLS takes.
     encrypted_places: usize,
+    /// The places that are left for plain connections, because a TLS handshake cannot be evicted.
+    plain_reserve: usize,
     refusals: Budget,
     reason: Arc<str>,
     complaints: Complaints,
@@ -50,13 +53,18 @@ struct Gate {
 impl Gate {
     /// `None` if there is no room even to refuse the connection in words.
     fn admit(&self, peer: SocketAddr, is_encrypted: bool) -> Option<Admission> {
-        if let Some(place) = self.places.take(if is_encrypted { self.encrypted_places } else { 1 }) {
-            return Some(Admission { _place: Some(place), refusal: None });
+        let (needed, reserve) =
+            if is_encrypted { (self.encrypted_places, self.plain_reserve) } else { (1, 0) };
+        let (mut place, file) = (self.places.empty_share(), CLIENT_FILES.take(1));
+        let has_place = file.is_some() && place.grow_leaving(needed, reserve);
+        if !has_place && self.complaints.is_due() {
+            let reason =
+                if file.is_some() { &*self.reason } else { "connection refused: no file descriptor is left" };
+            tracing::warn!(%peer, "{reason}");
         }
-        if self.complaints.is_due() {
-            tracing::warn!(%peer, "{}", self.reason);
-        }
-        Some(Admission { _place: Some(self.refusals.take(1)?), refusal: Some(self.reason.clone()) })
+        let (place, refusal) =
+            if has_place { (place, None) } else { (self.refusals.take(1)?, Some(self.reason.clone())) };
+        Some(Admission { _held: Some((place, file?)), refusal })
     }
 }
 
@@ -133,16 +141,25 @@ impl Entrances {
     ) -> anyhow::Result<Self> {
         let tls = &config.tls;
         let refusals = Budget::new(capacity.refusals);
-        let gate = |limit, encrypted_places, what: &str| {
+        let gate = |limit, encrypted_places, plain_reserve, what: &str| {
             let reason = format!("connection refused: {what} limit ({limit}) is reached").into();
             let (places, refusals) = (Budget::new(limit), refusals.clone());
-            Arc::new(Gate { places, encrypted_places, refusals, reason, complaints: Complaints::default() })
+            Arc::new(Gate {
+                places,
+                encrypted_places,
+                plain_reserve,
+                refusals,
+                reason,
+                complaints: Complaints::default(),
+            })
         };
-        let messaging_gate = gate(capacity.connections, 2, "node connection");
+        let messaging_gate = gate(capacity.connections, 2, 0, "node connection");
         let open = async |name: &str, plain: &str, chosen: &Option<String>, tls_port, audience| {
             let gate = match audience {
                 Audience::Messaging => messaging_gate.clone(),
-                Audience::Http => gate(capacity.http_connections, 1, "HTTP connection"),
+                Audience::Http => {
+                    gate(capacity.http_connections, 1, capacity.http_connections / 16, "HTTP connection")
+                }
             };
             let bind = async |setting: String, address: &str, is_default: bool| {
                 let mut listener = Listener::bind(&setting, address).await?;
@@ -256,7 +273,7 @@ impl Entrance {
                 Some(arrival) = self.encrypted.recv() => return arrival,
                 arrival = self.trusted.recv() => {
                     let (socket, peer) = arrival.expect("the entrance holds a door of its own");
-                    return (socket, peer, Admission { _place: None, refusal: None });
+                    return (socket, peer, Admission { _held: None, refusal: None });
                 }
             }
         }

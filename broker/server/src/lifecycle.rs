@@ -94,6 +94,9 @@ async fn run(config: Config, disk: Arc<Directory>) -> anyhow::Result<()> {
     let listeners = Listeners::new(&entrances, cluster);
     let broker = Broker::new(config, capacity, runtime, listeners);
 
+    let watched = broker.clone();
+    crate::memory::trim_when_quiet(move || watched.counters().messages_moved())?;
+
     if let Some(listener) = cluster_listener {
         let doors =
             peers::Doors { management: entrances.http.door.clone(), amqp: entrances.amqp.door.clone() };

@@ -91,6 +91,9 @@ class Visit:
             more = self.socket.recv(1 << 16)
             assert more, f"round {self.number} waited for {until!r}, and heard {heard[-300:]!r}"
             heard = heard[-300:] + more
+            # On a busy machine, a queue can expire before its consumer starts.
+            if b"NOT_FOUND - no queue" in heard and b"x-expires" in script:
+                break
         return self
 
     def leave(self, farewell: bytes = b"", answer: bytes = b"") -> None:

@@ -135,6 +135,13 @@ impl Registry {
         &self.shared.logins
     }
 
+    /// For a stream publisher or subscription with these properties, on a connection that has `others`.
+    pub fn room_on_stream(&self, properties: &Table, others: usize) -> Result<Share> {
+        let (mut room, needed) = (self.shared.channels.empty_share(), 1 + channels_for(properties, 0));
+        let reserve = if others + needed <= limits::MODEST_CHANNELS { 0 } else { room.limit() / 8 };
+        if room.grow_leaving(needed, reserve) { Ok(room) } else { Err(no_room(room.limit())) }
+    }
+
     /// A place for a connection, and where it hears that it must call [`Registration::renew`].
     pub fn register(&self, client: ClientId) -> (Registration, Arc<Notify>) {
         let rights_changed = Arc::new(Notify::new());
@@ -222,9 +229,7 @@ impl Registration {
 
     /// Makes room for what a client says of itself, where that is more than client libraries say.
     pub fn keep_properties(&mut self, properties: &Table) -> Result {
-        let TableSize { fields, text_bytes } = TableSize::of(properties);
-        let bytes = fields * limits::PROPERTY_FIELD_BYTES + text_bytes;
-        self.take_room(bytes.saturating_sub(limits::USUAL_PROPERTY_BYTES) / limits::CHANNEL_BYTES)
+        self.take_room(channels_for(properties, limits::USUAL_PROPERTY_BYTES))
     }
 
     pub fn check_room_for_consumer(&self) -> Result {
@@ -346,6 +351,13 @@ impl Registration {
             }
         }
     }
+}
+
+/// How many channels take as much memory as these properties take beyond `free_bytes`.
+fn channels_for(properties: &Table, free_bytes: usize) -> usize {
+    let TableSize { fields, text_bytes } = TableSize::of(properties);
+    let bytes = fields * limits::PROPERTY_FIELD_BYTES + text_bytes;
+    bytes.saturating_sub(free_bytes) / limits::CHANNEL_BYTES
 }
 
 fn no_room(limit: usize) -> Error {

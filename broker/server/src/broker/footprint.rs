@@ -65,13 +65,23 @@ impl Footprint {
             rests_until: now + now.elapsed() * REST_FACTOR,
         });
         if !fits(estimate) {
-            return Err(MetadataError::invalid(format!(
-                "the limit of {limit} bytes of memory for queues, exchanges, bindings and policies is reached \
-                 (WARREN_MAX_TOPOLOGY_BYTES)"
-            )));
+            return Err(self.refusal());
         }
         estimate.added += growth;
         Ok(self.pending.force(growth))
+    }
+
+    /// Whether it would fit on an empty node. A super stream copies its arguments to each partition.
+    pub fn check_alone(&self, command: &Command) -> Result<(), MetadataError> {
+        if growth(command) > self.pending.limit() { Err(self.refusal()) } else { Ok(()) }
+    }
+
+    fn refusal(&self) -> MetadataError {
+        MetadataError::invalid(format!(
+            "the limit of {} bytes of memory for queues, exchanges, bindings and policies is reached \
+             (WARREN_MAX_TOPOLOGY_BYTES)",
+            self.pending.limit()
+        ))
     }
 }
 
@@ -89,11 +99,14 @@ fn growth(command: &Command) -> usize {
         Command::DeclareExchange(it) => exchange(&it.name, &it.arguments),
         Command::Bind(it) => binding(&it.key, &it.arguments),
         Command::PutPolicy(it) => policy(&it.pattern, &it.definition),
-        Command::DeclareSuperStream(it) | Command::ConvergeSuperStream(it) => (it.partitions.iter())
-            .map(|part| {
-                queue(&part.stream, &it.arguments) + binding(part.binding_key.as_bytes(), &Table::new())
-            })
-            .sum(),
+        Command::DeclareSuperStream(it) | Command::ConvergeSuperStream(it) => {
+            let (arguments, none) = (table(&it.arguments), Table::new());
+            (it.partitions.iter())
+                .map(|part| {
+                    arguments + queue(&part.stream, &none) + binding(part.binding_key.as_bytes(), &none)
+                })
+                .sum()
+        }
         _ => 0,
     }
 }

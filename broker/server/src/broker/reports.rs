@@ -84,6 +84,10 @@ impl Broker {
                     false => runtime.peers.call_node(runtime, node, call.clone()).await.ok(),
                 }
             };
+            // The directory has a patience of its own. Thousands of connections may take longer than ours.
+            if node == runtime.me.node && matches!(call, Call::Connections(_)) {
+                return Some((node, answer.await?));
+            }
             Some((node, tokio::time::timeout(PATIENCE, answer).await.ok()??))
         };
         let nodes: Vec<NodeId> = status.contacts.reachable().filter(|&node| is_wanted(node)).collect();

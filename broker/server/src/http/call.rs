@@ -162,7 +162,7 @@ impl Call {
     }
 
     pub async fn submit(&self, command: Command) -> Result<Outcome, ApiError> {
-        command.check_pattern_cost()?;
+        self.broker.check_cost(&command)?;
         // What a node knows while it is cut off may be old, so only the log can answer then.
         if self.broker.status().in_contact
             && let Some(answer) = self.broker.metadata().preview(&command)

@@ -10,6 +10,9 @@ use warren_protocol::amqp091::{Table, Value as Field};
 
 use super::Answer;
 
+/// A list lets other tasks run after each such amount.
+const SLICE_BYTES: usize = 16 * 1024;
+
 /// `None` if an integer does not fit.
 pub fn to_table(fields: Map<String, Value>) -> Option<Table> {
     fields.into_iter().map(|(key, value)| Some((key, to_field(value)?))).collect()
@@ -74,9 +77,12 @@ pub struct List(Vec<u8>);
 
 impl List {
     pub async fn push(&mut self, item: Value) {
+        let slice = self.0.len() / SLICE_BYTES;
         self.0.push(if self.0.is_empty() { b'[' } else { b',' });
         self.0.extend_from_slice(item.to_string().as_bytes());
-        tokio::task::coop::consume_budget().await;
+        if self.0.len() / SLICE_BYTES > slice {
+            tokio::task::yield_now().await;
+        }
     }
 
     pub fn reply(mut self) -> Answer {

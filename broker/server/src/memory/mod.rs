@@ -5,6 +5,7 @@
 
 mod gauge;
 mod spool;
+mod trim;
 mod unread;
 
 use std::path::{Path, PathBuf};
@@ -18,6 +19,7 @@ use warren_core::queue::Delivery;
 
 pub use gauge::{Gauge, Share};
 pub use spool::Spool;
+pub use trim::trim_when_quiet;
 pub use unread::{Spooled, Unread};
 
 /// Each budget is this fraction of the memory alarm's threshold: a message is copied a few times on its way.

@@ -7,6 +7,9 @@ use std::path::Path;
 
 use tokio::task::block_in_place;
 
+use crate::budget::Share;
+use crate::capacity::CLIENT_FILES;
+
 /// All that a stalled connection keeps in memory.
 const FRONT_SIZE: usize = 16 << 10;
 /// Bytes are read back in larger steps while the client is taking them.
@@ -17,6 +20,7 @@ pub struct Spool(Option<Box<Contents>>);
 
 struct Contents {
     file: File,
+    _descriptor: Share,
     /// The unwritten bytes lie between these offsets.
     start: u64,
     end: u64,
@@ -63,9 +67,15 @@ impl Spool {
             let it = match &mut self.0 {
                 Some(it) => it,
                 empty => {
+                    let mut descriptor = CLIENT_FILES.empty_share();
+                    // Some are left for new connections, health probes among them.
+                    if !descriptor.grow_leaving(1, CLIENT_FILES.limit() / 8) {
+                        return Err(io::Error::other("clients have all the file descriptors that they may"));
+                    }
                     let file = tempfile::tempfile_in(directory)?;
                     empty.insert(Box::new(Contents {
                         file,
+                        _descriptor: descriptor,
                         start: 0,
                         end: 0,
                         front: Vec::new(),

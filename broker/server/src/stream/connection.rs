@@ -11,6 +11,7 @@ use warren_core::access::Access;
 use warren_core::ids::QueueId;
 use warren_core::metadata::{Metadata, Name, QueueRecord, Resource};
 use warren_core::queue::{QueueKind, Reply};
+use warren_protocol::amqp091::Table;
 use warren_protocol::stream::{
     Body, ClientFrame, Code, CommandVersions, Correlation, DecodeError, Request, ServerFrame,
 };
@@ -22,6 +23,7 @@ use super::publishers::{Publisher, Run};
 use super::subscriptions::{Subscription, Subscriptions};
 use super::{Node, limits};
 use crate::broker::{Broker, Client};
+use crate::budget::Share;
 use crate::directory::{Activity, Profile};
 
 pub struct Connection {
@@ -91,6 +93,16 @@ impl Connection {
 
     pub fn check(&self, metadata: &Metadata, access: Access, resource: Resource<'_>) -> Result<(), Code> {
         metadata.check_access(&self.profile.login.user, access, resource).map_err(|_| Code::AccessRefused)
+    }
+
+    /// For one more publisher or subscription.
+    pub fn take_room(&self, properties: &Table) -> Result<Share, Code> {
+        let others = self.publishers.len() + self.subscriptions.by_id.len();
+        self.broker().registry().room_on_stream(properties, others).map_err(|error| {
+            // A response has no room for the reason.
+            tracing::warn!(reason = ?error.text, "a publisher or a subscription is refused");
+            Code::PreconditionFailed
+        })
     }
 
     /// Permission comes first, so that a refusal does not tell whether the stream exists.

@@ -49,6 +49,7 @@ impl Connection {
         let reason = match code {
             Code::FrameTooLarge => "frame too large",
             Code::InternalError => Unfinished::REFUSAL,
+            Code::PreconditionFailed => limits::TOO_MANY_STREAMS,
             _ => "unknown frame",
         };
         self.end(Manner::Orderly(Some(ServerFrame::Close { code, reason })), limits::LAST_ANSWERS_TIME);

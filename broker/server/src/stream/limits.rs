@@ -13,6 +13,9 @@ pub const HEARTBEAT_SECONDS: u32 = 60;
 pub const NAME_BYTES: usize = 255;
 /// Of one subscription, filter values included.
 pub const PROPERTY_BYTES: usize = 128 * KIB;
+/// In one Metadata query.
+pub const LOCATED_STREAMS: usize = 4096;
+pub const TOO_MANY_STREAMS: &str = "a metadata query may name at most 4096 streams";
 /// Frames wait while this many queries are unanswered.
 pub const QUERIES: usize = 32;
 

@@ -21,6 +21,9 @@ impl Connection {
     pub fn locate(&mut self, id: Correlation, mut names: Vec<&str>) {
         let mut seen = BTreeSet::new();
         names.retain(|name| seen.insert(*name));
+        if names.len() > limits::LOCATED_STREAMS {
+            return self.fail(Code::PreconditionFailed, limits::TOO_MANY_STREAMS);
+        }
         let find = |name| match self.stream(name, Access::Read) {
             Err(Code::AccessRefused) => self.stream(name, Access::Write),
             other => other,

@@ -13,6 +13,7 @@ use super::connection::Connection;
 use super::limits;
 use super::outbox::Purpose;
 use crate::broker::streams::UNCOMPRESSED_BATCH_BYTES;
+use crate::budget::Share;
 use crate::directory::PublisherReport;
 use crate::quota::{Meter, Verdict};
 use crate::system;
@@ -29,6 +30,7 @@ pub struct Publisher {
     is_halted: bool,
     pub stream_name: Name,
     pub report: PublisherReport,
+    _room: Share,
 }
 
 impl Publisher {
@@ -119,6 +121,7 @@ impl Connection {
             is_halted: false,
             stream_name: stream.name.clone(),
             report,
+            _room: self.take_room(&Default::default())?,
         };
         let claim = publisher.identity();
         self.publishers.insert(id, publisher);

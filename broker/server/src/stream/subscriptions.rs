@@ -19,6 +19,7 @@ use super::outbox::Purpose;
 use super::reading::{Progress, Reading, code_of};
 use crate::broker::Broker;
 use crate::broker::streams::ReadError;
+use crate::budget::Share;
 use crate::directory::{ConsumerDetails, ConsumerReport, SubscriptionReport};
 use crate::system;
 
@@ -37,6 +38,7 @@ pub struct Subscription {
     deadline: Option<Instant>,
     reading: Reading,
     figures: SubscriptionReport,
+    _room: Share,
 }
 
 impl Subscription {
@@ -113,6 +115,8 @@ impl Connection {
             return Err(Code::PreconditionFailed);
         }
         let group = self.membership(stream.id, properties)?;
+        let table = super::table_of(properties);
+        let _room = self.take_room(&table)?;
         let consumer = ConsumerId { client: self.outbox.client(), serial: self.next_serial() };
         let is_active = group.as_ref().map(|_| false);
         let subscription = Subscription {
@@ -121,7 +125,8 @@ impl Connection {
             stream_name: stream.name.clone(),
             offset,
             filter: filter_of(properties),
-            properties: super::table_of(properties),
+            properties: table,
+            _room,
             request: Some(request),
             update: None,
             deadline: group.as_ref().map(|_| self.now + limits::JOIN_TIME),
