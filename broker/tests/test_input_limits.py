@@ -265,7 +265,7 @@ def test_streams_in_a_metadata_query(crowd):
 
 
 def test_a_super_stream_cannot_multiply_its_arguments_past_the_limit(crowd):
-    body = {"partitions": 1000, "arguments": {"a": [None] * 60_000}}
+    body = {"binding_keys": [str(key) for key in range(1000)], "arguments": {"a": [None] * 60_000}}
     answer = crowd.api.request("PUT", "warren/super-streams/%2F/s", body)
     assert answer.status == 400 and "WARREN_MAX_TOPOLOGY_BYTES" in answer.json["reason"]
 
@@ -308,7 +308,11 @@ LONG_TEXT = {"k": "v" * 60_000}
     ("declare", "at_least"),
     [
         (lambda name: spec.Queue.Declare(queue=name, durable=True, arguments=LONG_TEXT), 200),
-        (lambda name: spec.Queue.Bind(0, "q", "amq.direct", name, arguments={"a": [None] * 20_000}), 20),
+        pytest.param(
+            lambda name: spec.Queue.Bind(0, "q", "amq.direct", name, arguments={"a": [None] * 20_000}),
+            20,
+            marks=pytest.mark.long,
+        ),
         pytest.param(
             lambda name: spec.Queue.Declare(queue=name, durable=True), 20_000, marks=pytest.mark.long
         ),
