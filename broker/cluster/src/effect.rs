@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use warren_core::codec::Rope;
 use warren_core::ids::{ClientId, Incarnation, NodeId, QueueId};
 use warren_core::metadata::{Metadata, Outcome};
 use warren_storage::segment::Job;
@@ -69,7 +70,7 @@ pub enum Part {
 pub struct Append {
     pub(crate) part: Part,
     pub(crate) mark: crate::journal::Mark,
-    pub(crate) records: Vec<u8>,
+    pub(crate) records: Rope,
     /// With this, the part has rewritten all that it needs from older log files.
     pub(crate) ends_checkpoint: bool,
     /// The part has something that waits for the checkpoints of a new log file.

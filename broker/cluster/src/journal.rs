@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
-use warren_core::codec;
+use warren_core::codec::{self, Rope};
 use warren_core::ids::{QueueId, ReplicaId};
 use warren_core::queue::{Entry, Queue};
 use warren_storage::store::SavedStore;
@@ -83,7 +83,7 @@ pub type Mark = u64;
 
 pub(crate) struct Journal {
     part: Part,
-    records: Vec<u8>,
+    records: Rope,
     /// The mark that `records` will get.
     open: Mark,
     synced: Mark,
@@ -97,7 +97,7 @@ impl Journal {
     pub fn new(part: Part) -> Self {
         Self {
             part,
-            records: Vec::new(),
+            records: Rope::default(),
             open: 1,
             synced: 0,
             ends_checkpoint: false,
@@ -108,11 +108,7 @@ impl Journal {
 
     /// The record is on disk once the returned mark [`Self::is_synced`].
     pub fn write(&mut self, record: &Record<'_>) -> Mark {
-        let start = self.records.len();
-        self.records.extend_from_slice(&[0; 4]);
-        codec::encode_into(&mut self.records, record);
-        let length = (self.records.len() - start - 4) as u32;
-        self.records[start..start + 4].copy_from_slice(&length.to_le_bytes());
+        self.records.push(record, |parts| (parts.map(<[u8]>::len).sum::<usize>() as u32).to_le_bytes());
         let waiter = (self.open, record.group());
         if self.waiting.back() != Some(&waiter) {
             self.waiting.push_back(waiter);

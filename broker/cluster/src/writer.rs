@@ -70,7 +70,8 @@ impl LogWriter {
                 self.end_checkpoint()?;
                 effects.extend(self.roll_over()?);
             }
-            let written = self.wal.append(self.waiting.range(..count).map(|append| &append.records[..]));
+            let written =
+                self.wal.append(self.waiting.range(..count).flat_map(|append| append.records.parts()));
             if !had_room(written)? {
                 // Fewer may fit.
                 most = count / 2;

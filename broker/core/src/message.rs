@@ -10,6 +10,7 @@
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
+use crate::codec::{self, Shared};
 use crate::ids::Millis;
 
 const HAS_PRIORITY: u8 = 1;
@@ -118,8 +119,8 @@ pub struct MalformedMessage;
 
 /// A well-formed envelope, shared by reference count.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "Bytes")]
-pub struct Message(Bytes);
+#[serde(try_from = "Shared")]
+pub struct Message(#[serde(with = "codec::shared")] Bytes);
 
 impl Message {
     pub fn new(parts: &Parts<'_>) -> Self {
@@ -142,6 +143,14 @@ impl Message {
     }
 }
 
+impl TryFrom<Shared> for Message {
+    type Error = MalformedMessage;
+
+    fn try_from(Shared(bytes): Shared) -> Result<Self, MalformedMessage> {
+        bytes.try_into()
+    }
+}
+
 impl TryFrom<Bytes> for Message {
     type Error = MalformedMessage;
 
@@ -160,8 +169,8 @@ impl std::fmt::Debug for Message {
 
 /// Messages for one queue, in order and in one buffer, each after its `u32` length.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "Bytes")]
-pub struct Pack(Bytes);
+#[serde(try_from = "Shared")]
+pub struct Pack(#[serde(with = "codec::shared")] Bytes);
 
 impl Pack {
     pub fn size(&self) -> usize {
@@ -171,6 +180,14 @@ impl Pack {
     pub fn messages(&self) -> impl Iterator<Item = Message> + '_ {
         let mut rest = &self.0[..];
         std::iter::from_fn(move || take_long(&mut rest).map(|bytes| Message(self.0.slice_ref(bytes))))
+    }
+}
+
+impl TryFrom<Shared> for Pack {
+    type Error = MalformedMessage;
+
+    fn try_from(Shared(bytes): Shared) -> Result<Self, MalformedMessage> {
+        bytes.try_into()
     }
 }
 

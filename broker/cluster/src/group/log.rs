@@ -72,6 +72,7 @@ pub struct LogEntry {
     pub term: u64,
     /// The data is a change of members, not an entry of the state machine.
     pub changes_members: bool,
+    #[serde(with = "warren_core::codec::shared")]
     pub data: Bytes,
 }
 

@@ -6,6 +6,7 @@
 
 use std::borrow::Cow;
 
+use bytes::Bytes;
 use warren_core::codec;
 use warren_core::ids::{Incarnation, Millis, NodeId, QueueId, ReplicaId};
 use warren_core::metadata::QueueRecord;
@@ -157,9 +158,9 @@ impl Replica {
         Ok(true)
     }
 
-    pub fn apply_encoded(&mut self, entry: &[u8]) -> Result<()> {
+    pub fn apply_encoded(&mut self, entry: &Bytes) -> Result<()> {
         let damaged = |error| StorageError::damaged("wal-*", format!("queue {}: {error}", self.queue.0));
-        self.apply(&codec::decode(entry).map_err(damaged)?)
+        self.apply(&codec::decode_shared(entry).map_err(damaged)?)
     }
 
     pub fn apply(&mut self, entry: &Entry) -> Result<()> {

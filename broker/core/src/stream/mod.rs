@@ -55,6 +55,7 @@ pub enum StreamOp {
     /// Answered by `Done` or `Refused`. From a named publisher, an id no higher than its last is dropped.
     Append {
         publisher: Option<Publisher>,
+        #[serde(with = "shared_entries")]
         messages: Published,
     },
     StoreOffset {
@@ -80,6 +81,25 @@ pub enum StreamOp {
     SteppedDown {
         consumer: ConsumerId,
     },
+}
+
+/// [`Published`] in its own encoding, through [`crate::codec::shared`].
+mod shared_entries {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::Published;
+    use crate::codec::Shared;
+
+    pub fn serialize<S: Serializer>(messages: &Published, serializer: S) -> Result<S::Ok, S::Error> {
+        let (bytes, has_filters) = messages.parts();
+        (Shared(bytes.clone()), has_filters).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Published, D::Error> {
+        let (Shared(bytes), has_filters) = Deserialize::deserialize(deserializer)?;
+        Published::new(bytes, has_filters).map_err(D::Error::custom)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

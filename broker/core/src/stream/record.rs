@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use warren_protocol::stream::{Chunk, ChunkHeader, PublishedEntry};
 
 use super::filter::{Filter, bloom};
+use crate::codec::{self, Shared};
 use crate::ids::Millis;
 
 const CRC: usize = 4;
@@ -23,7 +24,7 @@ pub struct DamagedRecord;
 
 /// Has passed its checksums.
 #[derive(Clone, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "Bytes")]
+#[serde(try_from = "Shared")]
 pub struct Record {
     bytes: Bytes,
     chunk: Chunk,
@@ -96,6 +97,14 @@ impl Record {
     }
 }
 
+impl TryFrom<Shared> for Record {
+    type Error = DamagedRecord;
+
+    fn try_from(Shared(bytes): Shared) -> Result<Self, DamagedRecord> {
+        bytes.try_into()
+    }
+}
+
 impl TryFrom<Bytes> for Record {
     type Error = DamagedRecord;
 
@@ -106,7 +115,7 @@ impl TryFrom<Bytes> for Record {
 
 impl Serialize for Record {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.bytes.serialize(serializer)
+        codec::shared::serialize(&self.bytes, serializer)
     }
 }
 

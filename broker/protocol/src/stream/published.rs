@@ -44,6 +44,11 @@ impl Published {
         Ok(Self(bytes, has_filters))
     }
 
+    /// What [`Self::new`] was given.
+    pub fn parts(&self) -> (&Bytes, bool) {
+        (&self.0, self.1)
+    }
+
     pub fn size(&self) -> usize {
         self.0.len()
     }

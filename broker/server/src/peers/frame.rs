@@ -5,9 +5,8 @@ use std::io;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use warren_core::codec;
+use warren_core::codec::{self, Rope};
 
-const HEADER: usize = 8;
 /// Before the nodes have agreed on a version.
 pub const SMALL: usize = 1 << 10;
 /// Room for the largest message, or the largest metadata.
@@ -15,17 +14,28 @@ pub const LARGE: usize = 1 << 30;
 /// Memory past this is taken only as the bytes arrive.
 const PREALLOCATED: usize = 4 << 20;
 
-pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    let mut frame = vec![0; HEADER];
-    codec::encode_into(&mut frame, value);
-    let (header, body) = frame.split_at_mut(HEADER);
-    header[..4].copy_from_slice(&(body.len() as u32).to_le_bytes());
-    header[4..].copy_from_slice(&crc32fast::hash(body).to_le_bytes());
+pub fn encode(value: &impl Serialize) -> Rope {
+    let mut frame = Rope::default();
+    frame.push(value, |body| {
+        let (mut length, mut crc) = (0, crc32fast::Hasher::new());
+        for part in body {
+            length += part.len() as u64;
+            crc.update(part);
+        }
+        (u64::from(crc.finalize()) << 32 | length).to_le_bytes()
+    });
     frame
 }
 
+pub async fn send(stream: &mut (impl AsyncWrite + Unpin), frame: &Rope) -> io::Result<()> {
+    for part in frame.parts().collect::<Vec<_>>() {
+        stream.write_all(part).await?;
+    }
+    Ok(())
+}
+
 pub async fn write(stream: &mut (impl AsyncWrite + Unpin), value: &impl Serialize) -> io::Result<()> {
-    stream.write_all(&encode(value)).await
+    send(stream, &encode(value)).await
 }
 
 pub async fn read<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin), limit: usize) -> io::Result<T> {
@@ -43,5 +53,5 @@ pub async fn read<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin), li
     if crc32fast::hash(&body) != crc {
         return Err(io::Error::other("a frame fails its checksum"));
     }
-    codec::decode(&body).map_err(io::Error::other)
+    codec::decode_shared(&body.into()).map_err(io::Error::other)
 }

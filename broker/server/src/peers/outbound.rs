@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 use warren_cluster::wire::{Lane, PeerMessage};
 use warren_cluster::{ControlInput, Status};
+use warren_core::codec::Rope;
 use warren_core::ids::NodeId;
 
 use super::frame;
@@ -26,7 +27,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const MAX_PAUSE: Duration = Duration::from_millis(200);
 
 /// With the memory of the deliveries in it.
-type Frame = (Vec<u8>, Option<Share>);
+type Frame = (Rope, Option<Share>);
 
 pub(super) struct Outbound {
     frames: mpsc::UnboundedSender<Frame>,
@@ -153,7 +154,7 @@ impl Carrier {
         let write = async {
             loop {
                 while let Some((frame, _share)) = next.take().or_else(|| self.try_next()) {
-                    writer.write_all(&frame).await?;
+                    frame::send(&mut writer, &frame).await?;
                 }
                 writer.flush().await?;
                 next = Some(self.next().await.ok_or(io::ErrorKind::BrokenPipe)?);

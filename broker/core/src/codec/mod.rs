@@ -4,8 +4,12 @@
 //! To stay readable by later versions, add a field only at the end of its struct and with
 //! `#[serde(default)]`, and never rename a variant.
 
+pub mod shared;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+pub use shared::{Rope, Shared, decode_shared};
 
 /// Above the deepest field table that a client may send, and far below what overflows a stack.
 const MAX_DEPTH: usize = 256;
@@ -16,12 +20,8 @@ pub struct DecodeError(#[from] rmp_serde::decode::Error);
 
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
     let mut out = Vec::new();
-    encode_into(&mut out, value);
+    rmp_serde::encode::write(&mut out, value).expect("our types serialise, and a Vec accepts every write");
     out
-}
-
-pub fn encode_into<T: Serialize + ?Sized>(out: &mut Vec<u8>, value: &T) {
-    rmp_serde::encode::write(out, value).expect("our types serialise, and a Vec accepts every write");
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
