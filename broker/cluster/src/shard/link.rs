@@ -28,6 +28,8 @@ const HOPELESS_TICKS: u32 = 30;
 /// Deliveries of this size are acknowledged at once, smaller ones at the next tick.
 const PROMPT_ACK_SIZE: usize = 2 << 20;
 const FIRST_PATIENCE_TICKS: u32 = 5;
+/// A large message takes longer to confirm, and repeating it would only add to that.
+const SIZE_PER_TICK: usize = 1 << 20;
 const MAX_PATIENCE_TICKS: u32 = 40;
 
 struct Waiter {
@@ -188,6 +190,7 @@ impl Link {
             };
             context.send(node, self.queue, QueueMessage::Batch(batch));
             (route.sent, route.sent_size) = (route.sent + 1, route.sent_size + pending.size);
+            route.ticks_left += (pending.size / SIZE_PER_TICK) as u32;
             if pending.epoch == self.epoch {
                 (self.acknowledged, self.unacknowledged_size, self.ack_due) = (self.received, 0, false);
             }

@@ -102,8 +102,13 @@ impl Admission {
 }
 
 impl Connection {
+    /// An alarm that has begun meanwhile sends the connection to the back of the line.
     pub fn on_admitted(&mut self, permit: OwnedSemaphorePermit) {
         let admission = &mut self.session.admission;
+        if self.session.alarm.is_some() {
+            admission.request = Some(Box::pin(admission.memory.admit(permit.num_permits())));
+            return;
+        }
         admission.request = None;
         admission.keep(permit, self.session.now);
         for ticket in std::mem::take(&mut admission.waiting) {

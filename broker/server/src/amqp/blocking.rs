@@ -37,7 +37,8 @@ impl Connection {
         {
             self.on_answer(ticket, Answer::Queue(Reply::Done));
         }
-        let alarm = self.session.alarm.filter(|_| !self.paused.is_empty());
+        let alarm =
+            self.session.alarm.filter(|_| !self.paused.is_empty() || self.session.admission.is_waiting());
         let quota = self.review_throttled(alarm.is_some());
         self.announce_blocking(alarm.or(quota));
         while self.session.alarm.is_none()

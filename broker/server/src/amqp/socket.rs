@@ -123,19 +123,20 @@ impl Driver {
             if self.input.capacity() - self.input.len() < self.read_size / 2 {
                 self.input.reserve_exact(self.read_size);
             }
+            let has_alarm = self.connection.session.alarm.is_some();
             let output = self.connection.session.output.unwritten();
             let wake = tokio::select! {
                 result = reader.read_buf(&mut self.input), if reading => Wake::Read(result),
                 result = writer.write(output), if !output.is_empty() => Wake::Wrote(result),
                 events = self.client.next() => Wake::Events(events),
-                Some(permit) = self.connection.session.admission.granted() => Wake::Admitted(permit),
+                Some(permit) = self.connection.session.admission.granted(), if !has_alarm => Wake::Admitted(permit),
                 Some(fed) = self.feeds.next() => Wake::Fed(fed),
                 Some((ticket, answer)) = self.jobs.next() => Wake::JobDone(ticket, answer),
                 error = &mut must_close, if !told_to_close => Wake::MustClose(error),
                 Some(inquiry) = async { Some(self.listing.as_mut()?.next().await) } => Wake::Inquiry(inquiry),
                 () = rights_changed.notified() => Wake::LookAround,
                 () = &mut timer, if deadline.is_some() => Wake::LookAround,
-                _ = broker.status_when(no_alarm), if blocked && self.connection.session.alarm.is_some() => Wake::LookAround,
+                _ = broker.status_when(no_alarm), if blocked && has_alarm => Wake::LookAround,
             };
             told_to_close |= matches!(wake, Wake::MustClose(_));
             if !reading || blocked {

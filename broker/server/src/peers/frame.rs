@@ -39,6 +39,13 @@ pub async fn write(stream: &mut (impl AsyncWrite + Unpin), value: &impl Serializ
 }
 
 pub async fn read<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin), limit: usize) -> io::Result<T> {
+    Ok(read_sized(stream, limit).await?.0)
+}
+
+pub async fn read_sized<T: DeserializeOwned>(
+    stream: &mut (impl AsyncRead + Unpin),
+    limit: usize,
+) -> io::Result<(T, usize)> {
     let (length, crc) = (stream.read_u32_le().await? as usize, stream.read_u32_le().await?);
     if length > limit {
         return Err(io::Error::other(format!("a frame of {length} bytes is over the limit of {limit}")));
@@ -53,5 +60,5 @@ pub async fn read<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin), li
     if crc32fast::hash(&body) != crc {
         return Err(io::Error::other("a frame fails its checksum"));
     }
-    codec::decode_shared(&body.into()).map_err(io::Error::other)
+    Ok((codec::decode_shared(&body.into()).map_err(io::Error::other)?, length))
 }

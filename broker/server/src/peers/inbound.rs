@@ -17,9 +17,12 @@ use super::{Call, Sighting, frame};
 use crate::broker::Broker;
 use crate::entrance::Door;
 use crate::listener::{Complaints, Listener};
+use crate::memory::Gauge;
 
 /// Connections that have not proved the secret yet. More wait in the listener's backlog.
 const MAX_HANDSHAKES: usize = 128;
+/// A lane is not read while this much of it waits for the shards. A peer repeats what is slow to be answered.
+const MAX_UNHANDLED: usize = 4 << 20;
 const ANSWER_PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Doors {
@@ -115,10 +118,12 @@ impl Inbound {
             lanes.retain(|_, current| !current.is_closed());
             lanes.insert((from.node, lane), current);
         }
+        let unhandled = Gauge::new(MAX_UNHANDLED);
         let read = async {
             loop {
-                let message = frame::read(&mut stream, frame::LARGE).await?;
-                runtime.receive(from, message).await;
+                let (message, size) = frame::read_sized(&mut stream, frame::LARGE).await?;
+                runtime.receive(from, message, unhandled.count(size)).await;
+                unhandled.room().await;
             }
         };
         tokio::select! {

@@ -47,8 +47,8 @@ pub enum ShardWork {
         requests: Vec<Request>,
     },
     Forget(ClientId),
-    /// The memory of deliveries in the input before it, kept until they have been passed on.
-    Carry(Share),
+    /// With its memory, which counts until the effects have been performed.
+    Peer(ShardInput, (Share, Option<Share>)),
     Inspect(Inspection<Shard>),
 }
 
@@ -176,15 +176,19 @@ impl Runtime {
         }
     }
 
-    /// Takes a peer's message. One with deliveries waits a while for memory, and so slows its sender.
-    pub async fn receive(self: &Arc<Self>, from: Incarnation, message: PeerMessage) {
+    /// Takes a peer's message, and keeps `size` until a shard has handled it. One with deliveries waits a
+    /// while for memory, and so slows its sender.
+    pub async fn receive(self: &Arc<Self>, from: Incarnation, message: PeerMessage, size: Share) {
         let (outgoing, delivered) = (&self.memory.outgoing, memory::delivered_by_peer(&message));
-        match Effect::received(from, message, self.shard_count()) {
-            Effect::Shard(shard, input) if delivered > 0 => {
+        let deliveries = match delivered {
+            0 => None,
+            _ => {
                 let share = tokio::time::timeout(memory::PEER_PATIENCE, outgoing.take(delivered)).await;
-                self.to_shard(shard, ShardWork::Input(input));
-                self.to_shard(shard, ShardWork::Carry(share.unwrap_or_else(|_| outgoing.count(delivered))));
+                Some(share.unwrap_or_else(|_| outgoing.count(delivered)))
             }
+        };
+        match Effect::received(from, message, self.shard_count()) {
+            Effect::Shard(shard, input) => self.to_shard(shard, ShardWork::Peer(input, (size, deliveries))),
             effect => self.perform(effect),
         }
     }

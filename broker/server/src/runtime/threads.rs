@@ -139,7 +139,10 @@ pub(super) fn run_shard(
                         shard.handle(ShardInput::Requests { client, requests }, now)?;
                     }
                     ShardWork::Forget(client) => _ = clients.remove(&client),
-                    ShardWork::Carry(share) => shares.push(share),
+                    ShardWork::Peer(input, memory) => {
+                        shares.push(memory);
+                        shard.handle(input, now)?;
+                    }
                     ShardWork::Inspect(look) => inspections.push(look),
                 }
             }
@@ -156,7 +159,8 @@ pub(super) fn run_shard(
                 }
             }
             // The deliveries count again where they have gone.
-            shares.into_iter().chain(carried.try_iter()).for_each(drop);
+            drop(shares);
+            carried.try_iter().for_each(drop);
             inspections.into_iter().for_each(|look| look(&shard));
             Ok(())
         })?;
