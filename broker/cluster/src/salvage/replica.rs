@@ -238,7 +238,7 @@ impl Work<'_> {
         for segment in strays {
             self.output.replaced.insert(segment.to_string());
             let disk = self.disk.clone();
-            segment.scan(&*disk, |stored| {
+            let damage = segment.scan(&*disk, |stored| {
                 let is_new = given_out.within(stored.id..stored.id.saturating_add(1)).next().is_none()
                     && seen.insert(stored.id)
                     && to_come.remove(&fingerprint(&stored.message)).is_none();
@@ -247,6 +247,7 @@ impl Work<'_> {
                     self.put(standing, stored)
                 })
             })?;
+            self.fate.stray_damage.extend(damage.map(|it| it.to_string()));
         }
         Ok(())
     }

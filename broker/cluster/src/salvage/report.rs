@@ -20,6 +20,8 @@ pub struct Fate {
     pub log_loss: Option<u64>,
     /// The messages that only a file still had.
     pub regained: u64,
+    /// The damage to such files, which may have cost more.
+    pub stray_damage: Vec<String>,
     /// Acks have been left out.
     pub may_repeat: bool,
     pub renumbered_from: Option<u64>,
@@ -37,6 +39,7 @@ impl Fate {
             lost: Vec::new(),
             log_loss: None,
             regained: 0,
+            stray_damage: Vec::new(),
             may_repeat: false,
             renumbered_from: None,
             is_nameless: false,
@@ -135,8 +138,12 @@ impl fmt::Display for Fate {
         if *regained > 0 {
             writeln!(f, "    {regained} that the log had lost were found in its files")?;
         }
-        if self.kind != QueueKind::Stream && (self.may_repeat || self.log_loss.is_some()) {
-            writeln!(f, "    messages that were acked or purged may come again")?;
+        self.stray_damage.iter().try_for_each(|it| writeln!(f, "    not all could be read there: {it}"))?;
+        if self.may_repeat || self.log_loss.is_some() {
+            f.write_str(match self.kind {
+                QueueKind::Stream => "    stored offsets and publishers' last ids may be older, or gone\n",
+                _ => "    messages that were acked or purged may come again\n",
+            })?;
         }
         self.renumbered_from.iter().try_for_each(|offset| {
             writeln!(f, "    from offset {offset} on, messages may have lower offsets than before")

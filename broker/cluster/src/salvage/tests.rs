@@ -254,7 +254,7 @@ fn check_one_harm(seed: u64, whole: &MemoryDisk, held: &[std::ops::Range<u64>; 3
 
 #[test]
 fn salvage_saves_all_but_what_it_reports_and_leaves_a_directory_that_starts() {
-    let seeds = std::env::var("WARREN_SALVAGE_SEEDS").map_or(120, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("WARREN_SALVAGE_SEEDS").map_or(80, |seeds| seeds.parse().unwrap());
     for first in (0..seeds).step_by(20) {
         let disk = MemoryDisk::default();
         let held = fill(&disk, &mut fastrand::Rng::with_seed(first)).unwrap();

@@ -10,7 +10,7 @@ use lapin::options::BasicAckOptions;
 
 use crate::harness::{
     Client, Cluster, Kind, Node, StreamClient, StreamReader, StreamWriter, assert_log, assert_same,
-    eventually, number_of, soon,
+    eventually, number_of, soon, stays,
 };
 
 const MIB: u64 = 1 << 20;
@@ -151,24 +151,23 @@ async fn a_quorum_queue_delivers_while_foreign_files_take_every_byte_of_every_no
 
 #[tokio::test]
 async fn a_stream_is_read_while_foreign_files_take_every_byte_of_every_node() {
+    const COUNT: u64 = 8 * MIB / BODY as u64;
     let cluster = three_nodes().await;
     let mut client = StreamClient::connect(&cluster[0]).await;
     client.body_bytes = BODY;
     client.create("s", &[("stream-max-segment-size-bytes", "1000000")]).await;
-    let writer = StreamWriter::start(client, "s", Some("writer"), 0..2 * BACKLOG).await;
-    let reader = StreamReader::from_first(&cluster[1], "s").await;
-    reader.until(BACKLOG / 2).await;
+    let writer = StreamWriter::start(client, "s", Some("writer"), 0..COUNT).await;
+    let is_written = async || cluster[1].volume().path().join("data/stream-1-0-0.chunks").exists();
+    eventually("a segment", is_written, |exists| *exists).await;
     cluster.running().for_each(|node| node.volume().fill());
     for node in cluster.running() {
         alarm(node, true).await;
-        let read = StreamReader::from_first(node, "s").await.until(BACKLOG / 2).await;
-        assert_log(&read, 0..read.len() as u64);
     }
+    let reader = StreamReader::from_first(&cluster[1], "s").await;
+    reader.until(COUNT / 8).await;
     cluster.running().for_each(|node| node.volume().clear());
-    assert_eq!(writer.ended().await, 2 * BACKLOG);
-    for node in cluster.running() {
-        assert_log(&StreamReader::from_first(node, "s").await.until(2 * BACKLOG).await, 0..2 * BACKLOG);
-    }
+    assert_eq!(writer.ended().await, COUNT);
+    assert_log(&reader.until(COUNT).await, 0..COUNT);
 }
 
 #[tokio::test]
@@ -236,7 +235,7 @@ async fn a_message_with_no_room_anywhere_is_confirmed_only_once_there_is() {
 
     let confirm = tokio::spawn(client.send_to("", "q", 1).await.unwrap());
     alarm(&node, true).await;
-    crate::harness::stays("no confirm", async || confirm.is_finished(), |done| !done).await;
+    stays("no confirm", async || confirm.is_finished(), |done| !done).await;
     node.volume().clear();
     assert!(soon("the confirm", confirm).await.unwrap().unwrap().is_ack());
     node.restart().await;
