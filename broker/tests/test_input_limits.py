@@ -13,7 +13,7 @@ from pika import spec
 from harness import churn
 from harness.capped import CAP, MIB, capped_node
 from harness.churn import message, methods
-from harness.crowd import Crowd, allow_many_sockets, at_once, read_all, trickle
+from harness.crowd import Crowd, allow_many_sockets, at_once, read_all, read_until, trickle
 from harness.stream_wire import FIRST, RESPONSE, Code, Key, data_section, sized
 from harness.tls import Certificates
 from harness.vhost import EVERYTHING
@@ -438,14 +438,11 @@ def test_busy_http_connections_are_kept_and_more_are_refused(start):
 
 
 def fill_with_connections(crowd, count):
-    clients = [crowd.dial("amqp") for _ in range(count)]
+    clients, opened = [crowd.dial("amqp") for _ in range(count)], methods(spec.Channel.OpenOk())
     for client in clients:
         client.sendall(churn.AMQP_OPEN)
     for client in clients:
-        heard = b""
-        while not heard.endswith(methods(spec.Channel.OpenOk())):
-            assert (more := client.recv(4096)), heard
-            heard += more
+        read_until(client, opened)
     return clients
 
 
@@ -498,10 +495,7 @@ def test_the_limit_on_connections_can_be_set_and_tls_counts_twice(start, tmp_pat
     def encrypted(until):
         client = certificates.client().wrap_socket(crowd.dial("amqp-tls"), server_hostname="127.0.0.1")
         client.sendall(churn.AMQP_OPEN)
-        heard = b""
-        while until not in heard:
-            assert (more := client.recv(4096)), heard
-            heard += more
+        read_until(client, until)
         return client
 
     with encrypted(methods(spec.Channel.OpenOk())), encrypted(b"node connection limit (3) is reached"):
@@ -518,12 +512,16 @@ def test_ten_thousand_connections_work_by_default(crowd):
     clients = [client for _ in range(67) for client in fill_with_connections(crowd, 163)]
     assert len(clients) + 1 == 10_922
     expect_full(crowd, 10_922)
-    assert len(crowd.api.get("connections")) == 10_922
+    lister = crowd.dial("http")
+    lister.settimeout(None)
+    lister.sendall(churn.http("GET /api/connections").replace(b"host:", b"connection: close\r\nhost:"))
+    assert read_all(lister).count(b'"peer_port"') == 10_922
     crowd.api.put("queues/%2F/q", {"durable": True})
     for client in clients:
         client.sendall(methods(spec.Confirm.Select(nowait=True)) + message(b"hello", key="q"))
     for client in clients:
-        assert struct.pack(">HHQ", 60, 80, 1) in client.recv(100)
+        client.settimeout(None)
+        read_until(client, struct.pack(">HHQ", 60, 80, 1))
 
 
 def test_handshakes_have_one_deadline(start, tmp_path):

@@ -35,6 +35,14 @@ def read_all(connection: socket.socket) -> bytes:
     return heard
 
 
+def read_until(connection: socket.socket, wanted: bytes) -> None:
+    heard = b""
+    while wanted not in heard:
+        more = connection.recv(4096)
+        assert more, f"the node closed the connection, having said {heard[-200:]!r}"
+        heard += more
+
+
 def trickle(connection: socket.socket, pieces: Iterable[bytes], pause: float) -> bytes:
     """Sends a piece after each silence, until the node closes the connection. Gives all that it said."""
     heard, pieces = b"", iter(pieces)
