@@ -317,7 +317,9 @@ LONG_TEXT = {"k": "v" * 60_000}
             lambda name: spec.Queue.Declare(queue=name, durable=True), 20_000, marks=pytest.mark.long
         ),
         pytest.param(
-            lambda name: spec.Exchange.Declare(0, name, durable=True), 50_000, marks=pytest.mark.long
+            lambda name: spec.Exchange.Declare(0, name, durable=True, arguments={"k": "v"}),
+            50_000,
+            marks=pytest.mark.long,
         ),
         pytest.param(lambda name: spec.Queue.Bind(0, "q", "amq.topic", name), 50_000, marks=pytest.mark.long),
         pytest.param(
@@ -326,6 +328,7 @@ LONG_TEXT = {"k": "v" * 60_000}
     ],
     ids=["long arguments", "many fields", "queues", "exchanges", "bindings", "long keys"],
 )
+@pytest.mark.patience(1200)
 def test_the_topology_fits_the_node_and_a_restart(tmp_path, declare, at_least):
     script = methods(declare("########"))
     with capped_node(tmp_path) as node, ExitStack() as cleanup:

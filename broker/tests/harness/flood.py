@@ -49,7 +49,9 @@ def _frame(kind: int, payload: bytes) -> bytes:
 @cache
 def _body_frames(size: int) -> bytes:
     body = bytes(LABEL.size) + noise(size)
-    return b"".join(_frame(spec.FRAME_BODY, body[at : at + PAYLOAD_MAX]) for at in range(0, size, PAYLOAD_MAX))
+    return b"".join(
+        _frame(spec.FRAME_BODY, body[at : at + PAYLOAD_MAX]) for at in range(0, size, PAYLOAD_MAX)
+    )
 
 
 class _ProbedWire(Wire):
