@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock: time arrives as an argument or inside a command.
 
 pub mod access;
+pub mod backup;
 pub mod codec;
 pub mod conversion;
 pub mod dead_letter;

@@ -5,6 +5,7 @@ use serde_json::json;
 use warren_api::client::{Client, Credentials, Pool};
 use warren_api::management::NewSuperStream;
 
+use crate::backup::{BackupOptions, RestoreOptions};
 use crate::failure::{Failure, Status};
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 64 wrong usage, 65 refused, 66 not found, 69 broker unavailable, \
@@ -85,6 +86,10 @@ pub enum Command {
         #[arg(long = "give-up", value_name = "NODE,...", value_delimiter = ',')]
         give_up: Vec<String>,
     },
+    /// Saves the definitions and messages of a running cluster, without disturbing it.
+    Backup(BackupOptions),
+    /// Loads a backup into a new cluster. It can be repeated, and then adds only what is missing.
+    Restore(RestoreOptions),
     /// Checks that the node is a member and serves clients.
     Ping,
 }

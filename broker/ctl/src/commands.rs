@@ -17,15 +17,21 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub struct Output {
     pub text: String,
     pub json: Value,
+    /// For work that was done only in part.
+    pub failure: Option<Failure>,
 }
 
 impl Output {
+    pub fn new(text: String, json: Value) -> Self {
+        Self { text, json, failure: None }
+    }
+
     fn list(json: Value, columns: &[&str]) -> Self {
-        Self { text: table(&json, columns), json }
+        Self::new(table(&json, columns), json)
     }
 
     fn state(kind: &str, name: &str, state: &str) -> Self {
-        Self { text: format!("{}: {state}\n", printable(name)), json: json!({ kind: name, "state": state }) }
+        Self::new(format!("{}: {state}\n", printable(name)), json!({ kind: name, "state": state }))
     }
 }
 
@@ -76,9 +82,11 @@ pub async fn run(broker: &Client, command: &Command) -> Result<Output, Failure> 
             Ok(Output::state("node", node, "removed"))
         }
         Command::Recover { give_up } => crate::recover::run(broker, give_up).await,
+        Command::Backup(options) => crate::backup::backup(broker, options).await,
+        Command::Restore(options) => crate::backup::restore(broker, options).await,
         Command::Ping => {
             broker.ready().await?;
-            Ok(Output { text: "ready\n".to_owned(), json: json!({ "state": "ready" }) })
+            Ok(Output::new("ready\n".to_owned(), json!({ "state": "ready" })))
         }
     }
 }
@@ -112,7 +120,7 @@ async fn cluster_status(broker: &Client) -> Result<Output, Failure> {
             }
         }
     }
-    Ok(Output { text, json })
+    Ok(Output::new(text, json))
 }
 
 async fn quorum_status(broker: &Client, vhost: &str, name: &str) -> Result<Output, Failure> {

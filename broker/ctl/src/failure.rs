@@ -31,6 +31,11 @@ impl Failure {
         Self { status, message: message.into() }
     }
 
+    /// Says what the failure has left behind.
+    pub fn adding(self, consequence: &str) -> Self {
+        Self { message: format!("{}; {consequence}", self.message), ..self }
+    }
+
     /// Names the missing object, which the broker's 404 does not.
     pub fn naming(object: String) -> impl FnOnce(client::Error) -> Self {
         move |error| match error {

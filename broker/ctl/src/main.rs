@@ -1,5 +1,6 @@
 //! Warren's command-line tool.
 
+mod backup;
 mod cli;
 mod commands;
 mod failure;
@@ -11,7 +12,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::cli::{Cli, Formatter};
+use crate::cli::{Cli, Command, Formatter};
 use crate::failure::{Failure, Status};
 
 #[tokio::main(flavor = "current_thread")]
@@ -27,7 +28,7 @@ async fn main() -> ExitCode {
     match run(&cli).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(Failure { status, message }) => {
-            eprintln!("warrenctl: {message}");
+            eprintln!("warrenctl: {}", table::printable(&message));
             status.into()
         }
     }
@@ -39,10 +40,16 @@ async fn run(cli: &Cli) -> Result<(), Failure> {
         Formatter::Table => output.text,
         Formatter::Json => format!("{:#}\n", output.json),
     };
-    match std::io::stdout().write_all(text.as_bytes()) {
+    let written = match &cli.command {
+        Command::Backup(options) if options.takes_standard_output() => {
+            std::io::stderr().write_all(text.as_bytes())
+        }
+        _ => std::io::stdout().write_all(text.as_bytes()),
+    };
+    match written {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(Failure::new(Status::Output, format!("cannot write the output: {error}")))
         }
-        _ => Ok(()),
+        _ => output.failure.map_or(Ok(()), Err),
     }
 }

@@ -23,11 +23,11 @@ pub async fn run(broker: &Client, lost: &[String]) -> Result<Output, Failure> {
         ),
         (true, false) => {
             let text = "Every group has a majority. There is nothing to recover.\n".to_owned();
-            return Ok(Output { text, json: json!(plan) });
+            return Ok(Output::new(text, json!(plan)));
         }
     };
     let lines = describe(&plan).into_iter().chain([ending]);
-    Ok(Output { text: lines.map(|line| printable(&line) + "\n").collect(), json: json!(plan) })
+    Ok(Output::new(lines.map(|line| printable(&line) + "\n").collect(), json!(plan)))
 }
 
 fn describe(plan: &Recovery) -> Vec<String> {

@@ -1,5 +1,6 @@
 //! What the AMQP and HTTP front ends see of their node and its cluster.
 
+pub mod browse;
 mod client;
 mod footprint;
 mod recovery;

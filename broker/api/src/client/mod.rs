@@ -1,5 +1,6 @@
 //! An HTTP client for the management API.
 
+mod backup;
 mod changes;
 mod error;
 mod nodes;

@@ -126,6 +126,10 @@ impl Link {
         }
     }
 
+    pub fn confirmed(&self) -> u64 {
+        self.confirmed
+    }
+
     /// Whether operations are under way, to a queue that still answers.
     pub fn is_waiting(&self) -> bool {
         self.ticks_without_progress < HOPELESS_TICKS && self.pending.iter().any(|batch| !batch.ops.is_empty())
@@ -327,7 +331,7 @@ impl Link {
                 known.dedup();
             }
             // These answers must not be undone by a crash.
-            (Op::Publish(_) | Op::Purge | Op::Seal { .. }, kept, reply) => *kept = reply,
+            (Op::Publish(_) | Op::Purge | Op::Seal { .. } | Op::Restore(_), kept, reply) => *kept = reply,
             (op, _, reply) => {
                 if let (Some(consumer), Reply::Refused(_)) = (subscriber(op), &reply) {
                     self.subscribed.remove(&consumer);
@@ -350,7 +354,11 @@ impl Link {
             return self.pending.iter_mut().for_each(|batch| batch.epoch = Some(epoch));
         }
         for batch in &mut self.pending {
-            for waiter in batch.waiters.iter_mut().filter(|it| matches!(it.reply, Reply::Removed(_))) {
+            for waiter in batch
+                .waiters
+                .iter_mut()
+                .filter(|it| matches!(it.reply, Reply::Removed(_) | Reply::Restored(_)))
+            {
                 waiter.reply = Reply::Refused(Refusal::Unavailable);
             }
         }

@@ -1,6 +1,7 @@
 //! A shard owns a share of the queues outright: for each, this node's replica if it has one, and
 //! this node's link to the queue if a client here uses it.
 
+mod browse;
 mod catch_up;
 mod context;
 mod dead_letters;

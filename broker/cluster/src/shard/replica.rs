@@ -167,10 +167,11 @@ impl Replica {
         self.upkeep.note_change();
         self.state.apply(entry, &mut self.store)?;
         let Some(log) = &mut self.log else { return Ok(()) };
+        // First, because a restored stream begins where the original did.
+        log.trim(self.state.stream_bounds().first);
         if !self.state.take_appended().into_iter().all(|placed| log.append(placed)) {
             return Err(StorageError::damaged("wal-*", format!("stream {} has a gap", self.queue.0)));
         }
-        log.trim(self.state.stream_bounds().first);
         Ok(())
     }
 

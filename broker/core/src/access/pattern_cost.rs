@@ -87,6 +87,9 @@ impl Command {
     pub fn check_pattern_cost(&self) -> Result<(), MetadataError> {
         match self {
             Self::Owned { command, .. } => command.check_pattern_cost(),
+            Self::Import { definition, site } => {
+                definition.costs_as(site).map_or(Ok(()), |it| it.check_pattern_cost())
+            }
             Self::PutPolicy(policy) => check(&policy.pattern),
             Self::PutPermission { configure, write, read, .. } => {
                 [configure, write, read].into_iter().try_for_each(|source| check(source))

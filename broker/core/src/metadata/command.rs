@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use warren_protocol::amqp091::Table;
 
-use super::{Limit, MetadataError};
+use super::{Definition, Limit, MetadataError};
 use crate::access::{Overlap, PasswordHash};
 use crate::ids::{ClientId, Incarnation, QueueId};
 use crate::policy::{ApplyTo, PolicyKind};
@@ -124,6 +124,12 @@ pub enum Command {
         vhost: String,
         name: String,
         streams: Vec<QueueId>,
+    },
+
+    /// From a backup. A new queue is placed as if it were declared at `site`.
+    Import {
+        definition: Box<Definition>,
+        site: Site,
     },
 }
 

@@ -51,6 +51,17 @@ impl Editions {
         self.earlier.iter().map(|earlier| &earlier.arguments)
     }
 
+    pub(super) fn export(&self) -> Vec<(QueueKind, Table)> {
+        self.earlier.iter().map(|earlier| (earlier.kind, earlier.arguments.clone())).collect()
+    }
+
+    pub(super) fn import(earlier: Vec<(QueueKind, Table)>) -> Self {
+        let current = earlier.len() as Edition;
+        let numbered =
+            (0..).zip(earlier).map(|(edition, (kind, arguments))| Earlier { edition, kind, arguments });
+        Self { current, newest: current, earlier: numbered.collect() }
+    }
+
     fn after(queue: &QueueRecord, arguments: &Table) -> Self {
         let mut next = queue.editions.clone();
         let old = Earlier { edition: next.current, kind: queue.kind, arguments: queue.arguments.clone() };

@@ -6,9 +6,11 @@ mod bindings;
 pub mod bounds;
 mod changes;
 mod command;
+mod definitions;
 mod editions;
 mod error;
 mod exchanges;
+mod import;
 mod limits;
 mod owners;
 mod placement;
@@ -30,6 +32,7 @@ use serde::{Deserialize, Serialize};
 pub use self::bindings::{Binding, BindingId, Destination};
 pub use self::changes::{Changes, Cursor};
 pub use self::command::*;
+pub use self::definitions::{Definition, QueueDefinition, UserDefinition, VhostDefinition};
 pub use self::editions::{Edition, Editions};
 pub use self::error::{ErrorKind, MetadataError, Resource, ResourceKind};
 pub use self::exchanges::{Exchange, ExchangeKind};
@@ -135,6 +138,7 @@ impl Metadata {
             Command::DeleteSuperStream { vhost, name, streams } => {
                 self.delete_super_stream(&vhost, &name, &streams, touched)
             }
+            Command::Import { definition, site } => self.import(*definition, site, touched),
         }
     }
 

@@ -17,6 +17,14 @@ pub fn same_value(a: &Value, b: &Value) -> bool {
     }
 }
 
+/// The same keys, in any order, with the same values.
+pub fn same_table(a: &Table, b: &Table) -> bool {
+    let covers = |a: &Table, b: &Table| {
+        a.iter().all(|(key, _)| a.get(key).zip(b.get(key)).is_some_and(|(a, b)| same_value(a, b)))
+    };
+    covers(a, b) && covers(b, a)
+}
+
 pub fn show(value: &Value) -> String {
     let list = |items: Vec<String>| format!("[{}]", items.join(","));
     match value {

@@ -113,6 +113,7 @@ impl Queue {
             }
             Op::Seal { if_empty, if_unused } => Some(self.seal(if_empty, if_unused)),
             Op::Stream(_) => Some(Reply::Refused(Refusal::WrongKind)),
+            Op::Restore(ref restore) => Some(self.restore(restore, store)?),
         })
     }
 
@@ -131,10 +132,7 @@ impl Queue {
                 failures: if self.is_quorum() { parts.failures } else { 0 },
                 expires_at: ttl.and_then(|ttl| self.now.checked_add(ttl)).filter(|&at| at < Millis::MAX),
             };
-            let priority = match self.is_quorum() {
-                false => parts.priority.unwrap_or(0).min(self.settings.max_priority),
-                true => parts.priority.unwrap_or(QUORUM_DEFAULT_PRIORITY).min(QUORUM_MAX_PRIORITY),
-            };
+            let priority = self.priority_of(parts.priority);
             if self.admits(&facts, store)? {
                 self.backlog.push(priority, facts, message, store);
                 continue;
@@ -146,6 +144,13 @@ impl Queue {
             }
         }
         Ok((!rejected.is_empty()).then_some(Reply::Rejected(rejected)))
+    }
+
+    pub(super) fn priority_of(&self, asked: Option<u8>) -> u8 {
+        match self.is_quorum() {
+            false => asked.unwrap_or(0).min(self.settings.max_priority),
+            true => asked.unwrap_or(QUORUM_DEFAULT_PRIORITY).min(QUORUM_MAX_PRIORITY),
+        }
     }
 
     fn consume(&mut self, key: Key, mut options: ConsumeOptions) -> Reply {

@@ -1,6 +1,8 @@
 //! The messages that are ready. Those never delivered are a cursor per priority, so memory does not
 //! follow the backlog's length; only returned ones have a record each.
 
+mod carry;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 

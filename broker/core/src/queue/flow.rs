@@ -91,7 +91,7 @@ impl Queue {
         Ok(!full)
     }
 
-    fn drops_head(&self) -> bool {
+    pub(super) fn drops_head(&self) -> bool {
         match self.settings.overflow {
             Overflow::DropHead => true,
             Overflow::RejectPublish => false,
@@ -100,7 +100,7 @@ impl Queue {
     }
 
     /// What counts toward the length limits.
-    fn load(&self) -> Tally {
+    pub(super) fn load(&self) -> Tally {
         let mut load = self.backlog.tally;
         load.count += self.delayed_tally.count;
         if self.holds_until_confirmed() {
@@ -110,7 +110,7 @@ impl Queue {
         load
     }
 
-    fn exceeds(&self, load: Tally, percent: u64) -> bool {
+    pub(super) fn exceeds(&self, load: Tally, percent: u64) -> bool {
         let over = |amount: u64, limit: Option<u64>| {
             limit.is_some_and(|limit| u128::from(amount) * 100 > u128::from(limit) * u128::from(percent))
         };

@@ -5,11 +5,13 @@
 
 mod apply;
 mod backlog;
+mod browse;
 mod command;
 mod consumers;
 mod flow;
 mod op;
 mod origins;
+mod restore;
 mod salvage;
 mod settings;
 mod store;
@@ -23,10 +25,12 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 pub use backlog::Item;
+pub use browse::{Handling, Mark};
 pub use command::*;
 pub use consumers::Unsettled;
 pub use op::*;
 pub use origins::{Origin, Output};
+pub use restore::{Progress, Restore};
 pub use salvage::Standing;
 pub use settings::*;
 pub use store::{Facts, LiveSet, MessageId, MessageStore};
@@ -76,6 +80,9 @@ pub struct Queue {
     /// A stream has this, and no backlog or consumers.
     #[serde(default)]
     stream: Option<Box<Stream>>,
+    /// Left out unless set, so that nodes of the version before it can read the state. Only the last field can be.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    restored: Option<Progress>,
 }
 
 impl Queue {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Restore;
 use crate::ids::{ConsumerId, Millis};
 use crate::message::{Message, Pack};
 use crate::stream::{Bounds, StreamOp};
@@ -73,6 +74,8 @@ pub enum Op {
         if_unused: bool,
     },
     Stream(StreamOp),
+    /// Answered, once the pieces are safe on disk, by [`Reply::Restored`] or [`Reply::Refused`].
+    Restore(Restore),
 }
 
 impl Op {
@@ -93,6 +96,7 @@ impl Op {
         match self {
             Self::Publish(pack) => pack.size(),
             Self::Stream(StreamOp::Append { messages, .. }) => messages.size(),
+            Self::Restore(restore) => restore.pieces.iter().map(|piece| piece.size()).sum(),
             _ => 0,
         }
     }
@@ -142,6 +146,8 @@ pub enum Reply {
     /// What a stream has under a name.
     Stored(Option<u64>),
     Bounds(Bounds),
+    /// How many of a backup's pieces the queue has taken in all.
+    Restored(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -75,6 +75,7 @@ impl Queue {
                 stream.subscribers.remove((node, consumer));
                 Reply::Done
             }
+            Op::Restore(ref restore) => self.restore_stream(restore),
             Op::Count { .. } => self.counts(),
             Op::Seal { if_empty, if_unused } => self.seal(if_empty, if_unused),
             _ if op.winds_down() => return None,

@@ -3,6 +3,7 @@
 //! Applying turns published entries into chunks, byte for byte the same on every replica. The host
 //! takes them into its log, and readers go there: nothing here knows how far anyone has read.
 
+mod carry;
 mod extent;
 mod filter;
 mod record;

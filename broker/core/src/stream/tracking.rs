@@ -19,6 +19,12 @@ impl Tracking {
         self.numbers.get(name).map(|&(number, _)| number)
     }
 
+    pub fn oldest_first(&self) -> impl Iterator<Item = (String, u64)> {
+        let mut all: Vec<_> = self.numbers.iter().collect();
+        all.sort_unstable_by_key(|(_, (_, write))| write);
+        all.into_iter().map(|(name, &(number, _))| (name.clone(), number))
+    }
+
     pub fn set(&mut self, name: &str, number: u64) {
         self.writes += 1;
         match self.numbers.get_mut(name) {

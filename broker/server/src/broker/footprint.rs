@@ -88,6 +88,7 @@ impl Footprint {
 fn is_policy(command: &Command) -> bool {
     match command {
         Command::Owned { command, .. } => is_policy(command),
+        Command::Import { definition, site } => definition.costs_as(site).is_some_and(|it| is_policy(&it)),
         other => matches!(other, Command::PutPolicy(_)),
     }
 }
@@ -95,6 +96,7 @@ fn is_policy(command: &Command) -> bool {
 fn growth(command: &Command) -> usize {
     match command {
         Command::Owned { command, .. } => growth(command),
+        Command::Import { definition, site } => definition.costs_as(site).map_or(0, |it| growth(&it)),
         Command::DeclareQueue(it) | Command::ConvergeQueue(it) => queue(&it.name, &it.arguments),
         Command::DeclareExchange(it) => exchange(&it.name, &it.arguments),
         Command::Bind(it) => binding(&it.key, &it.arguments),

@@ -122,6 +122,8 @@ impl Broker {
                 self.rescue_metadata(lost);
                 Answer::Rescuing
             }
+            Call::Look(look) => Answer::Sight(self.look_here(look).await),
+            Call::CanRestore => Answer::CanRestore,
             Call::Admit(cluster) => Answer::Admission(self.admit(cluster, caller).await),
         }
     }

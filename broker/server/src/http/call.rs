@@ -58,7 +58,8 @@ impl Call {
         path: &[&str],
     ) -> Result<Self, ApiError> {
         let (head, body) = request.into_parts();
-        let body = load.read_body(body, MAX_BODY_BYTES).await?;
+        let limit = super::restore::body_limit(&broker, &head.headers, peer, path);
+        let body = load.read_body(body, limit.unwrap_or(MAX_BODY_BYTES)).await?;
         // Again, as rights may go while a body trickles in.
         let metadata = broker.metadata();
         let caller = Caller::identify(&head.headers, peer, broker.config().management_token(), &metadata)?;
@@ -93,6 +94,10 @@ impl Call {
 
     pub fn body(&self) -> Result<Body, ApiError> {
         Body::parse(&self.body)
+    }
+
+    pub fn raw_body(&self) -> &[u8] {
+        &self.body
     }
 
     pub fn typed_body<T: serde::de::DeserializeOwned>(&self) -> Result<T, ApiError> {

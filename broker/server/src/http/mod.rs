@@ -4,6 +4,7 @@
 //! and names that hold any character.
 
 mod auth;
+mod backup;
 mod bindings;
 mod body;
 mod call;
@@ -21,6 +22,7 @@ mod policies;
 mod queue_view;
 mod queues;
 mod recovery;
+mod restore;
 mod stream_clients;
 mod super_streams;
 mod users;
@@ -80,7 +82,10 @@ async fn handle(
 
 async fn serve(call: &Call, path: &[&str]) -> Answer {
     if let ["warren", rest @ ..] = path
-        && !matches!(rest.first(), Some(&("super-streams" | "queues" | "changes" | "queue-states")))
+        && !matches!(
+            rest.first(),
+            Some(&("super-streams" | "queues" | "changes" | "queue-states" | "backup" | "restore"))
+        )
     {
         return cluster::serve(call, rest).await;
     }
@@ -144,6 +149,9 @@ async fn route(call: &Call, path: &[&str]) -> Answer {
         ["warren", "queue-states", ref digest @ ..] if digest.len() <= 1 => {
             changes::queue_states(call, digest.first().copied()).await
         }
+
+        ["warren", "backup", step] => backup::serve(call, step).await,
+        ["warren", "restore", step] => restore::serve(call, step).await,
 
         ["stream", "super-streams", vhost, name] => super_streams::rabbitmq(call, vhost, name).await,
         ["warren", "super-streams", vhost, name] => super_streams::warren(call, vhost, name).await,

@@ -49,6 +49,9 @@ pub enum Call {
         client: ClientId,
         reason: String,
     },
+    Look(crate::broker::browse::Look),
+    /// Answered by the versions that can apply the entries of a restore.
+    CanRestore,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -65,6 +68,8 @@ pub enum Answer {
     Rescuing,
     Connections(Vec<ConnectionReport>),
     ConnectionClosed(bool),
+    Sight(crate::broker::browse::Sight),
+    CanRestore,
 }
 
 /// Where a peer was when it last dialled this node. That can be newer than the roster.

@@ -1,6 +1,7 @@
 //! Tests of the state machine through its commands, and the helpers that they share.
 
 mod access;
+mod definitions;
 mod lifecycle;
 mod restore;
 mod routing;

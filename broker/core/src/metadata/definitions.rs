@@ -1,0 +1,290 @@
+//! The metadata as a list of objects that another cluster can import.
+//!
+//! A definition names what it refers to, and has no id, placement or owner: those belong to one cluster.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use warren_protocol::amqp091::Table;
+
+use super::{
+    BindingSpec, Command, Destination, ExchangeDeclaration, Limit, Metadata, PolicySpec, QueueDeclaration,
+    QueueRecord, Resource, Target, Vhost,
+};
+use crate::access::{PasswordHash, PreviousPassword};
+use crate::ids::QueueId;
+use crate::policy::PolicyKind;
+use crate::queue::QueueKind;
+use crate::roster::Site;
+
+/// One refers only to those of earlier variants. A super stream is its exchange, streams and bindings.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Definition {
+    Vhost(VhostDefinition),
+    Policy(PolicySpec),
+    Exchange(ExchangeDeclaration),
+    Queue(QueueDefinition),
+    Binding(BindingSpec),
+    VhostLimit { vhost: String, limit: Limit, value: i64 },
+    User(UserDefinition),
+    UserLimit { user: String, limit: Limit, value: i64 },
+    Permission { vhost: String, user: String, configure: String, write: String, read: String },
+    TopicPermission { vhost: String, user: String, exchange: String, write: String, read: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct VhostDefinition {
+    pub name: String,
+    pub description: String,
+    pub tags: Vec<String>,
+    pub default_queue_type: QueueKind,
+    pub queue_defaults: Table,
+}
+
+/// Of a durable queue.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QueueDefinition {
+    pub vhost: String,
+    pub name: String,
+    pub auto_delete: bool,
+    pub arguments: Table,
+    /// The types and arguments from before edits, which applications may still declare. Oldest first.
+    pub earlier: Vec<(QueueKind, Table)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UserDefinition {
+    pub name: String,
+    pub password_hash: PasswordHash,
+    pub tags: Vec<String>,
+    pub previous_password: Option<PreviousPassword>,
+    pub loopback_only: bool,
+}
+
+impl Definition {
+    /// Whether messages need it. The others let clients in, or limit them.
+    pub fn is_topology(&self) -> bool {
+        matches!(
+            self,
+            Self::Vhost(_) | Self::Policy(_) | Self::Exchange(_) | Self::Queue(_) | Self::Binding(_)
+        )
+    }
+
+    /// The ordinary command that costs a node as much, if that has patterns or adds to the topology.
+    pub fn costs_as(&self, site: &Site) -> Option<Command> {
+        Some(match self.clone() {
+            Self::Policy(policy) => Command::PutPolicy(policy),
+            Self::Exchange(exchange) => Command::DeclareExchange(exchange),
+            Self::Queue(QueueDefinition { vhost, name, arguments, .. }) => {
+                Command::DeclareQueue(QueueDeclaration {
+                    arguments,
+                    ..QueueDeclaration::new(vhost, name, site.clone())
+                })
+            }
+            Self::Binding(binding) => Command::Bind(binding),
+            Self::Permission { vhost, user, configure, write, read } => {
+                Command::PutPermission { vhost, user, configure, write, read }
+            }
+            Self::TopicPermission { vhost, user, exchange, write, read } => {
+                Command::PutTopicPermission { vhost, user, exchange, write, read }
+            }
+            Self::Vhost(_) | Self::VhostLimit { .. } | Self::User(_) | Self::UserLimit { .. } => return None,
+        })
+    }
+
+    pub fn plural(&self) -> &'static str {
+        match self {
+            Self::Vhost(_) => "vhosts",
+            Self::Policy(PolicySpec { kind: PolicyKind::Regular, .. }) => "policies",
+            Self::Policy(_) => "operator_policies",
+            Self::Exchange(_) => "exchanges",
+            Self::Queue(_) => "queues",
+            Self::Binding(_) => "bindings",
+            Self::VhostLimit { .. } | Self::UserLimit { .. } => "limits",
+            Self::User(_) => "users",
+            Self::Permission { .. } => "permissions",
+            Self::TopicPermission { .. } => "topic_permissions",
+        }
+    }
+}
+
+/// Names the object, and shows none of its settings.
+impl fmt::Display for Definition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Vhost(vhost) => write!(f, "vhost '{}'", vhost.name),
+            Self::Policy(it) => write!(f, "{} '{}' in vhost '{}'", it.kind.noun(), it.name, it.vhost),
+            Self::Exchange(it) => Resource::exchange(&it.vhost, &it.name).fmt(f),
+            Self::Queue(it) => Resource::queue(&it.vhost, &it.name).fmt(f),
+            Self::Binding(it) => {
+                let destination = match &it.destination {
+                    Target::Queue(name) => Resource::queue(&it.vhost, name),
+                    Target::Exchange(name) => Resource::exchange(&it.vhost, name),
+                };
+                write!(f, "binding from exchange '{}' to {destination}", it.source)
+            }
+            Self::VhostLimit { vhost, limit, .. } => write!(f, "limit {} of vhost '{vhost}'", limit.name()),
+            Self::User(user) => write!(f, "user '{}'", user.name),
+            Self::UserLimit { user, limit, .. } => write!(f, "limit {} of user '{user}'", limit.name()),
+            Self::Permission { vhost, user, .. } => write!(f, "permission of '{user}' in vhost '{vhost}'"),
+            Self::TopicPermission { vhost, user, exchange, .. } => {
+                write!(f, "topic permission of '{user}' on {}", Resource::exchange(vhost, exchange))
+            }
+        }
+    }
+}
+
+impl VhostDefinition {
+    pub(super) fn of(vhost: &Vhost) -> Self {
+        Self {
+            name: vhost.name.to_string(),
+            description: vhost.description.to_string(),
+            tags: vhost.tags.to_vec(),
+            default_queue_type: vhost.default_queue_type,
+            queue_defaults: Table::clone(&vhost.queue_defaults),
+        }
+    }
+}
+
+impl QueueDefinition {
+    fn of(queue: &QueueRecord) -> Self {
+        Self {
+            vhost: queue.vhost.to_string(),
+            name: queue.name.to_string(),
+            auto_delete: queue.auto_delete,
+            arguments: queue.arguments.clone(),
+            earlier: queue.editions.export(),
+        }
+    }
+}
+
+impl Metadata {
+    /// All but the queues that are not durable, their bindings, and the exchanges that every vhost has.
+    /// They come in an order in which they can be imported.
+    pub fn definitions(&self) -> Vec<Definition> {
+        let mut all: Vec<_> = self.vhosts().map(|it| Definition::Vhost(VhostDefinition::of(it))).collect();
+        all.extend(self.vhosts().flat_map(policies_of));
+        all.extend(self.vhosts().flat_map(exchanges_of));
+        let durable = self.queues().filter(|queue| queue.durable);
+        all.extend(durable.map(|queue| Definition::Queue(QueueDefinition::of(queue))));
+        all.extend(self.vhosts().flat_map(|vhost| self.bindings_of(vhost)));
+        for vhost in self.vhosts() {
+            let of = |(limit, value)| Definition::VhostLimit { vhost: vhost.name.to_string(), limit, value };
+            all.extend(vhost.limits.iter().map(of));
+        }
+        all.extend(self.users().filter_map(|user| self.user_definition(&user.name)).map(Definition::User));
+        for user in self.users() {
+            let of = |(limit, value)| Definition::UserLimit { user: user.name.to_string(), limit, value };
+            all.extend(user.limits.iter().map(of));
+        }
+        all.extend(self.vhosts().flat_map(permissions_of));
+        all.extend(self.vhosts().flat_map(topic_permissions_of));
+        all
+    }
+
+    pub(super) fn user_definition(&self, name: &str) -> Option<UserDefinition> {
+        self.user(name).map(|user| UserDefinition {
+            name: name.to_owned(),
+            password_hash: user.password_hash.clone(),
+            tags: user.tags.clone(),
+            previous_password: user.previous_password.clone(),
+            loopback_only: self.is_loopback_only(name),
+        })
+    }
+
+    fn bindings_of<'a>(&'a self, vhost: &'a Vhost) -> impl Iterator<Item = Definition> {
+        let bindings = vhost.exchanges().flat_map(|source| source.bindings().map(move |it| (source, it)));
+        bindings.filter_map(|(source, (id, binding))| {
+            let destination = match &id.destination {
+                Destination::Exchange(name) => Target::Exchange(name.to_string()),
+                Destination::Queue(id) => {
+                    Target::Queue(self.queue_by_id(*id).filter(|queue| queue.durable)?.name.to_string())
+                }
+            };
+            Some(Definition::Binding(BindingSpec {
+                vhost: vhost.name.to_string(),
+                source: source.name.to_string(),
+                destination,
+                key: id.key.clone(),
+                arguments: binding.arguments.clone(),
+            }))
+        })
+    }
+
+    /// The queues that a dead letter could reach, with one routing key or another.
+    pub fn dead_letter_targets(&self, vhost: &Vhost) -> BTreeSet<QueueId> {
+        let (mut targets, mut waiting) = (BTreeSet::new(), Vec::new());
+        let mut any_key = false;
+        for target in self.queues_in(vhost).filter_map(|queue| queue.settings().dead_letter.as_ref()) {
+            match (target.exchange.as_str(), &target.routing_key) {
+                ("", Some(key)) => targets.extend(vhost.queue_id(key)),
+                (exchange, _) => waiting.push(exchange),
+            }
+        }
+        let mut seen = BTreeSet::new();
+        while let Some(name) = waiting.pop() {
+            any_key |= name.is_empty();
+            let Some(exchange) = vhost.exchange(name).filter(|_| seen.insert(name)) else { continue };
+            waiting.extend(exchange.alternate());
+            for (id, _) in exchange.bindings() {
+                match &id.destination {
+                    Destination::Queue(queue) => _ = targets.insert(*queue),
+                    Destination::Exchange(name) => waiting.push(name),
+                }
+            }
+        }
+        if any_key { vhost.queues.values().copied().collect() } else { targets }
+    }
+}
+
+fn policies_of(vhost: &Vhost) -> impl Iterator<Item = Definition> {
+    [PolicyKind::Regular, PolicyKind::Operator].into_iter().flat_map(move |kind| {
+        vhost.policies(kind).map(move |policy| {
+            Definition::Policy(PolicySpec {
+                vhost: vhost.name.to_string(),
+                kind,
+                name: policy.name.to_string(),
+                pattern: policy.pattern.as_str().to_owned(),
+                apply_to: policy.apply_to,
+                priority: policy.priority,
+                definition: policy.definition.clone(),
+            })
+        })
+    })
+}
+
+fn exchanges_of(vhost: &Vhost) -> impl Iterator<Item = Definition> {
+    let is_declared = |name: &str| !name.is_empty() && !Resource::exchange(&vhost.name, name).is_reserved();
+    vhost.exchanges().filter(move |exchange| is_declared(&exchange.name)).map(|exchange| {
+        Definition::Exchange(ExchangeDeclaration {
+            vhost: vhost.name.to_string(),
+            name: exchange.name.to_string(),
+            kind: exchange.kind.name().to_owned(),
+            durable: exchange.durable,
+            auto_delete: exchange.auto_delete,
+            internal: exchange.internal,
+            arguments: Table::clone(&exchange.arguments),
+        })
+    })
+}
+
+fn permissions_of(vhost: &Vhost) -> impl Iterator<Item = Definition> {
+    vhost.permissions().map(|(user, permission)| Definition::Permission {
+        vhost: vhost.name.to_string(),
+        user: user.to_string(),
+        configure: permission.configure.as_str().to_owned(),
+        write: permission.write.as_str().to_owned(),
+        read: permission.read.as_str().to_owned(),
+    })
+}
+
+fn topic_permissions_of(vhost: &Vhost) -> impl Iterator<Item = Definition> {
+    vhost.topic_permissions().map(|(user, exchange, permission)| Definition::TopicPermission {
+        vhost: vhost.name.to_string(),
+        user: user.to_string(),
+        exchange: exchange.to_string(),
+        write: permission.write.clone(),
+        read: permission.read.clone(),
+    })
+}

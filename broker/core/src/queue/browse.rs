@@ -1,0 +1,106 @@
+//! Looking at a queue's live messages without changing anything.
+//!
+//! Messages are found by id, which a message keeps for life and which is the same on every replica. So a
+//! reader holds nothing on the node, and can go on at another replica while consumers work.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::store::lane_of;
+use super::{DeathReason, Item, MessageId, Progress, Queue};
+use crate::backup::{Fence, Piece};
+
+/// What has happened to a live message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Handling {
+    /// A consumer has it, or may have had it.
+    pub delivered: bool,
+    /// How often it has been handed out, if it is unsettled, delayed or requeued. A classic queue does not count.
+    pub acquired: Option<u32>,
+    pub failures: u32,
+    /// It is a dead letter that waits for its target.
+    pub held: Option<DeathReason>,
+}
+
+/// How far a queue had come at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    pub epoch: u64,
+    /// Every id that has been given out, in the order of delivery; or the offsets that a stream holds.
+    pub spans: Vec<Range<u64>>,
+    pub is_stream: bool,
+    pub is_empty: bool,
+    /// How many dead letters have left.
+    pub departures: u64,
+    pub restored: Option<Progress>,
+    /// A stream's stored offsets and publishers' ids.
+    pub names: Vec<Piece>,
+}
+
+impl Mark {
+    /// The spans without what `earlier` had.
+    pub fn since(&self, earlier: &Self) -> Vec<Range<u64>> {
+        // A classic queue that has crashed gives out the ids of its lost tail again.
+        let comparable = self.is_stream || self.epoch == earlier.epoch;
+        let rest = |span: &Range<u64>| {
+            let alike = |old: &&Range<u64>| self.is_stream || lane_of(old.start) == lane_of(span.start);
+            let seen = earlier.spans.iter().filter(alike).map(|old| old.end).max().filter(|_| comparable);
+            span.start.max(seen.unwrap_or(0))..span.end
+        };
+        self.spans.iter().map(rest).filter(|span| !span.is_empty()).collect()
+    }
+}
+
+impl Queue {
+    pub fn has_passed(&self, Fence { origin, batch }: Fence) -> bool {
+        self.origins.boot_of(origin.node) > Some(origin.boot)
+            || self.origin(origin).is_some_and(|it| it.applied >= batch)
+    }
+
+    pub fn mark(&self) -> Mark {
+        let bounds = self.stream_bounds();
+        let offsets = bounds.first..bounds.next;
+        Mark {
+            epoch: self.epoch,
+            spans: if self.stream.is_some() { vec![offsets] } else { self.backlog.spans() },
+            is_stream: self.stream.is_some(),
+            is_empty: self.is_empty(),
+            departures: self.deaths - self.held_tally.count,
+            restored: self.restored,
+            names: self.stream().map(|stream| stream.names()).unwrap_or_default(),
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        let stats = self.stats();
+        stats.ready + stats.unsettled + stats.delayed + stats.held == 0
+    }
+
+    /// The first `limit` live messages in `ids`: ready, unsettled, delayed or held. For one that has never
+    /// left its cursor, the failures that it arrived with are in its facts.
+    pub fn browse(&self, ids: Range<MessageId>, limit: usize) -> BTreeMap<MessageId, Handling> {
+        let of = |item: &Item, acquired: Option<u32>, held: Option<DeathReason>| {
+            let delivered = acquired.is_some() || item.history.redelivered;
+            (item.id, Handling { delivered, acquired, failures: item.history.failures, held })
+        };
+        let unsettled = self.consumers.iter().flat_map(|(_, it)| &it.unsettled).map(|it| &it.item);
+        let returned = self.delayed.values().chain(self.backlog.returned());
+        let recorded = unsettled
+            .map(|item| of(item, Some(item.history.returns.saturating_add(1)), None))
+            .chain(returned.map(|item| of(item, Some(item.history.returns), None)))
+            .chain(self.held.values().map(|it| of(&it.item, None, Some(it.reason))))
+            .filter(|(id, _)| ids.contains(id));
+        let waiting = self.backlog.waiting(ids.clone()).take(limit);
+        let mut found: BTreeMap<_, _> =
+            waiting.map(|(id, delivered)| (id, Handling { delivered, ..Handling::default() })).collect();
+        for (id, handling) in recorded {
+            found.insert(id, handling);
+            if found.len() > limit {
+                found.pop_last();
+            }
+        }
+        found
+    }
+}

@@ -1,0 +1,97 @@
+//! `/api/warren/backup`: definitions and messages, for `warrenctl backup`. It changes nothing.
+
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use warren_core::backup::{Catalogue, Listed, PageRequest, QueueName};
+use warren_core::codec;
+use warren_core::ids::QueueId;
+use warren_core::metadata::{Command, Metadata};
+use warren_core::queue::QueueKind;
+
+use super::auth::Role;
+use super::call::{Call, Verb};
+use super::queue_view::can_have_leader;
+use super::{Answer, ApiError};
+use crate::broker::browse::LookError;
+
+pub async fn serve(call: &Call, step: &str) -> Answer {
+    call.caller.require(Role::Administrator)?;
+    match step {
+        "definitions" => definitions(call).await,
+        "mark" => {
+            let queue: QueueId = decode(call)?;
+            let in_reach =
+                call.metadata.queue_by_id(queue).is_some_and(|it| can_have_leader(&call.broker, it));
+            let marked = if in_reach { call.broker.mark(queue).await } else { Err(LookError::Unavailable) };
+            answer(call, queue, marked).await
+        }
+        "page" => {
+            let request: PageRequest = decode(call)?;
+            answer(call, request.queue, call.broker.page(request).await).await
+        }
+        _ => Err(ApiError::no_route()),
+    }
+}
+
+/// The error does not quote the body, which may hold messages.
+pub fn decode<T: DeserializeOwned>(call: &Call) -> Result<T, ApiError> {
+    call.expect(Verb::Post)?;
+    codec::decode(call.raw_body())
+        .map_err(|_| ApiError::bad_request("the body is not one that this node's warrenctl sends"))
+}
+
+pub fn encode(body: &impl Serialize) -> Answer {
+    Ok(([(header::CONTENT_TYPE, "application/msgpack")], codec::encode(body)).into_response())
+}
+
+/// Returns once this node has every change that was answered before: it puts one with no effect in the log.
+pub async fn catch_up(call: &Call) -> Result<(), ApiError> {
+    call.broker.change(Command::DeleteQueue { queue: QueueId(0) }).await?;
+    Ok(())
+}
+
+async fn definitions(call: &Call) -> Answer {
+    call.expect(Verb::Get)?;
+    catch_up(call).await?;
+    tracing::info!(user = ?call.caller.name(), "a backup begins");
+    let metadata = call.broker.metadata();
+    let listing = tokio::task::spawn_blocking(move || encode(&catalogue(&metadata))).await;
+    listing.unwrap_or_else(|_| Err(ApiError::unavailable("the request was interrupted")))
+}
+
+fn catalogue(metadata: &Metadata) -> Catalogue {
+    let mut queues = Vec::new();
+    for vhost in metadata.vhosts() {
+        let targets = metadata.dead_letter_targets(vhost);
+        queues.extend(metadata.queues_in(vhost).filter(|queue| queue.durable).map(|queue| Listed {
+            id: queue.id,
+            name: QueueName { vhost: queue.vhost.to_string(), name: queue.name.to_string() },
+            is_stream: queue.kind == QueueKind::Stream,
+            sends_dead_letters: queue.settings().dead_letter.is_some(),
+            may_get_dead_letters: targets.contains(&queue.id),
+        }));
+    }
+    let temporary_queues = metadata.queues().filter(|it| !it.durable && !it.is_for_replies()).count() as u64;
+    Catalogue { definitions: metadata.definitions(), queues, temporary_queues }
+}
+
+/// A backup passes over a queue that is said to be deleted, so that must be certain, and is not left to a 404.
+async fn answer(call: &Call, queue: QueueId, seen: Result<impl Serialize, LookError>) -> Answer {
+    let error = match seen {
+        Ok(seen) => return encode(&Some(seen)),
+        Err(error) => error,
+    };
+    if call.broker.metadata().queue_by_id(queue).is_none() {
+        catch_up(call).await?;
+    }
+    let metadata = call.broker.metadata();
+    let Some(queue) = metadata.queue_by_id(queue).map(|it| it.resource()) else { return encode(&None::<()>) };
+    Err(match error {
+        LookError::Unavailable => ApiError::no_leader(queue),
+        LookError::Unreadable(cause) => {
+            ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "unreadable", format!("{queue}: {cause}"))
+        }
+    })
+}
