@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use warren_core::ids::{Incarnation, Millis, NodeId};
 
+/// A thread that spends this long on one batch makes the node give up its leaderships.
+pub const STALL: Millis = 5_000;
 pub(crate) const HEARTBEAT_TICKS: u64 = 2;
 /// Counted in ticks, not time, so that a node that was itself held up does not blame its peers.
 const SILENT_TICKS: u32 = 15;

@@ -13,6 +13,7 @@ mod group;
 mod journal;
 pub mod placement;
 mod recovery;
+pub mod rescue;
 pub mod salvage;
 mod shard;
 pub mod wire;
@@ -22,10 +23,10 @@ use warren_core::ids::{Millis, QueueId};
 
 pub use control::{ChangeError, Control, ControlInput, NodeState, Status};
 pub use effect::{Append, Effect, Part};
-pub use group::Position;
+pub use group::{Position, Standing};
 pub use journal::METADATA;
 pub use recovery::{Node, NodeOptions};
-pub use shard::{Shard, ShardInput, TakeRoom};
+pub use shard::{ReplicaView, Shard, ShardInput, TakeRoom};
 pub use writer::LogWriter;
 
 /// How often [`Control`] and each [`Shard`] expect a tick.

@@ -8,7 +8,7 @@ mod status;
 use std::sync::Arc;
 
 use warren_core::ids::{Incarnation, Millis, NodeId};
-use warren_core::metadata::{Command, MetadataError};
+use warren_core::metadata::{Command, Metadata, MetadataError};
 use warren_core::roster::{NodeInfo, RosterChange};
 use warren_storage::Result;
 
@@ -21,7 +21,7 @@ use crate::founding::Charter;
 use crate::journal::{Journal, Mark, SavedControl};
 use crate::shard::View;
 use crate::wire::{ControlMessage, PeerMessage};
-use crate::{Effect, Part, Position, ShardInput, placement};
+use crate::{Effect, Part, Position, ShardInput, Standing, placement};
 use member::Member;
 use proposals::Proposals;
 
@@ -181,6 +181,11 @@ impl Control {
     /// Where the metadata's log ends.
     pub fn position(&self) -> Option<Position> {
         self.member.as_ref().filter(|member| !member.removed).map(|member| member.group.last())
+    }
+
+    /// This node's replica of the metadata group.
+    pub fn replica(&self) -> Option<(Standing<'_>, &Metadata)> {
+        self.member.as_ref().filter(|member| !member.removed).map(|it| (it.group.standing(), it.metadata()))
     }
 
     /// Whether this node leads the metadata group, and another could.

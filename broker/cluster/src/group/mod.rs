@@ -50,6 +50,15 @@ pub struct Driven {
     pub lagging: Vec<ReplicaId>,
 }
 
+/// How far a member has applied its log, and the group as of then.
+#[derive(Clone, Copy, Debug)]
+pub struct Standing<'a> {
+    pub applied: Position,
+    pub voters: &'a [ReplicaId],
+    /// With the learners. A new member knows of none until it is filled.
+    pub members: usize,
+}
+
 pub struct Group {
     key: QueueId,
     raw: RawNode<Log>,
@@ -197,6 +206,11 @@ impl Group {
 
     pub fn members(&self) -> &Members {
         &self.raw.store().members
+    }
+
+    pub fn standing(&self) -> Standing<'_> {
+        let Log { applied, members, .. } = self.raw.store();
+        Standing { applied: *applied, voters: &members.voters, members: members.all().count() }
     }
 
     /// A leader takes no entry while it hands over.

@@ -9,6 +9,7 @@ use warren_core::queue::{Batch, Command, Presence, Settings};
 use warren_core::roster::Placement;
 use warren_storage::Result;
 
+use super::clock::Clock;
 use super::context::Context;
 use super::dead_letters::Forwarder;
 use super::replica::Replica;
@@ -32,6 +33,7 @@ pub(super) struct Leader {
     pub forwarder: Forwarder,
     pub outgoing: BTreeMap<ReplicaId, Outgoing>,
     sessions: BTreeMap<NodeId, Session>,
+    clock: Clock,
     /// The settings last put in the log, with their metadata index.
     configured: Option<(u64, Settings)>,
     /// When a tick was last put in the log.
@@ -118,13 +120,14 @@ impl Replica {
         if !self.configure(context)? {
             return Ok(());
         }
-        if self.next_timer(context).is_some_and(|at| at <= context.now) {
+        let now = self.now(context);
+        if self.next_tick(context).is_some_and(|at| at <= now) {
             self.submit(Command::Tick, context)?;
-            self.leader.iter_mut().for_each(|leader| leader.ticked_at = context.now);
+            self.leader.iter_mut().for_each(|leader| leader.ticked_at = now);
         }
         self.forward_dead_letters(&record, context)?;
         self.follow_placement(&record, context);
-        let is_over = self.state.delete_at().is_some_and(|at| at <= context.now);
+        let is_over = self.state.delete_at().is_some_and(|at| at <= now);
         if let Some(leader) = &mut self.leader
             && is_over
             && context.journal.is_synced(self.written)
@@ -135,8 +138,21 @@ impl Replica {
         Ok(())
     }
 
-    /// When the leader is to put a tick in the log.
+    /// The time for an entry. A stream's is shown to its readers, and so keeps to the wall clock.
+    pub fn now(&mut self, context: &Context) -> Millis {
+        match &mut self.leader {
+            Some(leader) if self.log.is_none() => leader.clock.read(context.now, self.state.now()),
+            _ => context.now,
+        }
+    }
+
+    /// When, by the wall clock, the leader is to look at the time again.
     pub fn next_timer(&self, context: &Context) -> Option<Millis> {
+        Some(self.leader.as_ref()?.clock.alarm(self.next_tick(context)?))
+    }
+
+    /// When, by the queue's time, the leader is to put a tick in the log.
+    fn next_tick(&self, context: &Context) -> Option<Millis> {
         let leader = self.leader.as_ref().filter(|leader| leader.ticked_at <= self.state.now())?;
         let can_submit = self.group.as_ref().is_none_or(|group| group.can_propose());
         let is_listed = context.view.metadata.queue_by_id(self.queue).is_some();
@@ -231,9 +247,7 @@ fn presence(who: Incarnation, settings: &Settings, context: &Context) -> Presenc
     match contact.health {
         _ if contact.boot > who.boot || context.view.metadata.roster().has_ended(who) => Presence::Ended,
         Health::Up | Health::Closing => Presence::InContact,
-        Health::Silent | Health::Stalled if context.now.saturating_sub(contact.since) < timeout => {
-            Presence::Silent
-        }
+        Health::Silent | Health::Stalled if context.now.abs_diff(contact.since) < timeout => Presence::Silent,
         Health::Silent | Health::Stalled | Health::Gone => Presence::Lost,
     }
 }

@@ -7,7 +7,8 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use warren_core::ids::{ClientId, ConsumerId, NodeId, QueueId};
-use warren_core::queue::{Batch, CancelReason, Op, Refusal, Reply};
+use warren_core::metadata::QueueRecord;
+use warren_core::queue::{Batch, CancelReason, Op, QueueKind, Refusal, Reply};
 use warren_core::stream::StreamOp;
 
 use super::context::Context;
@@ -105,13 +106,16 @@ fn subscriber(op: &Op) -> Option<ConsumerId> {
 }
 
 impl Link {
-    pub fn new(queue: QueueId, leader: Option<NodeId>) -> Self {
+    pub fn new(queue: &QueueRecord, leader: Option<NodeId>) -> Self {
         let mut route = Route::default();
         route.restart(leader, leader.is_some());
+        // A classic queue can forget a batch that it has delivered from. Only by the batch's epoch does it
+        // then know to mark the repeat as redelivered, so an empty batch goes first and asks for that.
+        let may_forget = queue.durable && queue.kind == QueueKind::Classic;
         Self {
-            queue,
+            queue: queue.id,
             open: Pending::default(),
-            pending: VecDeque::new(),
+            pending: may_forget.then(Pending::default).into_iter().collect(),
             pending_size: 0,
             confirmed: 0,
             route,
@@ -179,10 +183,12 @@ impl Link {
             return;
         }
         let Some(node) = self.route.node.or_else(|| self.choose(context)) else { return };
+        let awaits_epoch = self.epoch.is_none() && self.pending[0].ops.is_empty();
         let route = &mut self.route;
         // A due acknowledgement may exceed the window: the confirm that would open it may be waiting for that.
         while let Some(pending) = self.pending.get(route.sent)
-            && (route.sent == 0 || route.proven && (route.sent_size < WINDOW || self.ack_due))
+            && (route.sent == 0
+                || route.proven && !awaits_epoch && (route.sent_size < WINDOW || self.ack_due))
         {
             let batch = Batch {
                 origin: context.me,

@@ -3,8 +3,10 @@
 
 mod browse;
 mod catch_up;
+mod clock;
 mod context;
 mod dead_letters;
+mod inspect;
 mod leader;
 mod link;
 mod pacer;
@@ -26,6 +28,7 @@ use warren_storage::segment::{Job, Written};
 use warren_storage::{Disk, Result};
 
 pub(crate) use context::View;
+pub use inspect::ReplicaView;
 pub use pacer::TakeRoom;
 
 use crate::client::{Event, QueueReport, Request};
@@ -103,7 +106,7 @@ impl Shard {
 
     /// Call [`Self::flush`] after one or more of these: the more, the larger the batches.
     pub fn handle(&mut self, input: ShardInput, now: Millis) -> Result<()> {
-        self.context.now = now;
+        self.set_time(now);
         match input {
             ShardInput::Requests { client, requests } => {
                 requests.into_iter().for_each(|it| self.request(client, it))
@@ -144,7 +147,7 @@ impl Shard {
     }
 
     pub fn flush(&mut self, now: Millis) -> Result<Vec<Effect>> {
-        self.context.now = now;
+        self.set_time(now);
         while let Some(&(_, queue)) = self.timers.first().filter(|&&(at, _)| at <= now) {
             self.timers.pop_first();
             self.dirty.insert(queue);
@@ -196,6 +199,13 @@ impl Shard {
             || self.replicas.values().any(|it| it.can_hand_over(contacts))
     }
 
+    /// Timers that were set by a clock that has since gone back would be late by as much.
+    fn set_time(&mut self, now: Millis) {
+        if now < std::mem::replace(&mut self.context.now, now) {
+            self.dirty.extend(self.timers.iter().map(|&(_, queue)| queue));
+        }
+    }
+
     fn advance(&mut self, queue: QueueId) -> Result<()> {
         self.ticking.insert(queue);
         if let Some(link) = self.links.get_mut(&queue) {
@@ -229,7 +239,7 @@ impl Shard {
                 };
                 let leader = self.replicas.get(&queue).and_then(Replica::leader_node);
                 self.dirty.insert(queue);
-                let link = self.links.entry(queue).or_insert_with(|| Link::new(queue, leader));
+                let link = self.links.entry(queue).or_insert_with(|| Link::new(record, leader));
                 return link.request(client, op, ticket, &mut self.context);
             }
         };

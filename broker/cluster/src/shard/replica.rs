@@ -146,7 +146,7 @@ impl Replica {
 
     /// Puts a command in the queue's log. Returns false if this replica cannot do that now.
     pub fn submit(&mut self, command: Command, context: &mut Context) -> Result<bool> {
-        let entry = Entry { at: context.now, command };
+        let entry = Entry { at: self.now(context), command };
         if let Some(group) = &mut self.group {
             return Ok(group.propose(codec::encode(&entry)));
         }

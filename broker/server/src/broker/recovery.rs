@@ -2,14 +2,13 @@
 //!
 //! Each group that has no majority begins again from its best survivor. Every step can be repeated.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
+use warren_cluster::rescue::{Damage, Survey};
 use warren_cluster::{ControlInput, METADATA, Position};
 use warren_core::ids::{NodeId, QueueId};
-use warren_core::metadata::{Command, QueueRecord};
-use warren_core::roster::{NodeRecord, NodeStatus, Roster, RosterChange, Stage};
+use warren_core::metadata::Command;
+use warren_core::roster::{NodeStatus, Roster, RosterChange};
 
 use super::Broker;
 use crate::peers::{Answer, Call};
@@ -17,75 +16,26 @@ use crate::runtime::ControlWork;
 
 const LEADER_PATIENCE: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
-pub struct Damage {
-    /// The members that do not answer.
-    pub missing: Vec<NodeRecord>,
-    /// The node with the newest metadata, if that group has no majority.
-    pub metadata: Option<NodeId>,
-    /// Each with the node of its newest copy, if there is one.
-    pub queues: Vec<(Arc<QueueRecord>, Option<NodeId>)>,
-}
-
 impl Broker {
     /// Nodes that `known` lacks have joined since recovery began, and they and their queues are sound.
     pub async fn assess_damage(&self, known: &Roster) -> Result<Damage, String> {
         let (metadata, status) = (self.metadata(), self.status());
-        let mut positions: BTreeMap<NodeId, BTreeMap<QueueId, Position>> = BTreeMap::new();
-        let mut voters = BTreeMap::new();
+        let mut survey = Survey::default();
         for (node, answer) in self.gather(Call::Positions, |_| true).await {
-            if let Answer::Positions(held, its_voters) = answer {
-                voters.insert(node, its_voters);
-                positions.insert(node, held.into_iter().collect());
+            if let Answer::Positions(held, voters) = answer {
+                survey.add(node, held, voters);
             }
         }
-        let missing: Vec<_> = metadata
-            .roster()
-            .nodes()
-            .filter(|it| known.get(it.info.id).is_some() && !positions.contains_key(&it.info.id))
-            .cloned()
-            .collect();
-        for node in missing.iter().filter(|node| node.status != NodeStatus::Replaced) {
+        let reports = self.queue_reports(None).await;
+        let damage = survey.damage(&metadata, known, |queue| Some(reports.get(&queue)?.voters.clone()));
+        for node in damage.missing.iter().filter(|node| node.status != NodeStatus::Replaced) {
             // This node may have started a moment ago, and not have heard from it yet.
             let call = self.runtime().peers.call_node(self.runtime(), node.info.id, Call::NodeReport);
             if status.contacts.is_reachable(node.info.id) || call.await.is_ok() {
                 return Err(format!("node '{}' is running, but has not reported: try again", node.info.name));
             }
         }
-        let lacks_majority = |nodes: &mut dyn Iterator<Item = NodeId>| {
-            let (present, absent): (Vec<_>, Vec<_>) = nodes.partition(|node| positions.contains_key(node));
-            present.len() <= absent.len()
-        };
-        let best = |group: QueueId, nodes: &mut dyn Iterator<Item = NodeId>| {
-            let newness = |node| positions.get(&node)?.get(&group).map(|last| (last.term, last.index, node));
-            nodes.filter_map(newness).max().map(|(.., node)| node)
-        };
-        let reports = self.queue_reports(None).await;
-        let is_broken = |queue: &&Arc<QueueRecord>| {
-            // The group's voters are one of these three sets.
-            let without = |stage| {
-                queue.placement.replicas.iter().filter(move |it| it.stage != stage).map(|it| it.id.node())
-            };
-            let is_doubtful = lacks_majority(&mut queue.placement.nodes())
-                || [Stage::Joining, Stage::Leaving]
-                    .into_iter()
-                    .any(|stage| lacks_majority(&mut without(stage)));
-            let has_leader =
-                reports.get(&queue.id).is_some_and(|it| !lacks_majority(&mut it.voters.iter().copied()));
-            queue.durable
-                && queue.placement.nodes().all(|node| known.get(node).is_some())
-                && is_doubtful
-                && !has_leader
-        };
-        let queues = metadata.queues().filter(is_broken);
-        Ok(Damage {
-            metadata: best(METADATA, &mut positions.keys().copied())
-                .filter(|best| lacks_majority(&mut voters[best].iter().copied())),
-            queues: queues
-                .map(|queue| (queue.clone(), best(queue.id, &mut queue.placement.nodes())))
-                .collect(),
-            missing,
-        })
+        Ok(damage)
     }
 
     pub async fn recover(&self, damage: &Damage, known: &Roster) -> Result<(), String> {

@@ -21,8 +21,7 @@ const BATCH_INPUTS: usize = 512;
 /// A group commit ends with the append that takes it past this size.
 const COMMIT_SIZE: usize = 8 << 20;
 const LOG_REST: Duration = Duration::from_millis(200);
-/// A thread that spends this long on one batch makes the node give up its leaderships.
-const STALL: Duration = Duration::from_secs(5);
+const STALL: Duration = Duration::from_millis(warren_cluster::contacts::STALL);
 
 /// For the log's thread and each shard's, when its current batch began.
 pub(super) struct Watchdog {

@@ -37,6 +37,10 @@ pub struct FileId {
 }
 
 impl FileId {
+    pub fn queue(self) -> QueueId {
+        self.log.queue
+    }
+
     pub fn names(self) -> [String; 2] {
         let Self { log: LogId { queue, generation }, first } = self;
         ["chunks", "index"].map(|suffix| format!("stream-{}-{generation}-{first}.{suffix}", queue.0))
