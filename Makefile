@@ -15,8 +15,8 @@ REQUIREMENTS := broker/tests/requirements.txt e2e/requirements.txt scripts/requi
 PYTEST := $(VENV)/bin/python -m pytest -p no:cacheprovider
 SOURCES := find . \( -name .git -o -name .cache -o -name target -o -name node_modules \) -prune -o -type f
 
-.PHONY: help demo test bench bench-operator lint build release cargo-tests client-tests suite-tests e2e e2e-tests down tools \
-	chaos chaos-tests limits churn lint-rust lint-shell lint-python lint-chart
+.PHONY: help demo test bench bench-operator lint build release cargo-tests sim-tests client-tests suite-tests e2e e2e-tests down tools \
+	soak chaos chaos-tests limits churn lint-rust lint-shell lint-python lint-chart
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "%-14s %s\n", $$1, $$2 }'
@@ -25,7 +25,7 @@ demo: $(VENV)/installed ## Start a cluster, apply the orders example, send a mes
 	e2e/cluster up
 	e2e/cluster exec $(VENV)/bin/python e2e/demo.py
 
-test: tools lint cargo-tests client-tests suite-tests chaos-tests e2e ## Everything: linters, Rust, client, fault and Kubernetes tests
+test: tools lint cargo-tests sim-tests client-tests suite-tests chaos-tests e2e ## Everything: linters, Rust, client, fault and Kubernetes tests
 
 bench: ## Measure Warren beside RabbitMQ
 	broker/bench/run $(ARGS)
@@ -72,6 +72,13 @@ release: ## Build the programs, optimised
 
 cargo-tests: build ## The Rust tests
 	cargo test --workspace --locked $(ARGS)
+
+sim-tests: ## The simulator's 400 seeds (SEEDS=FIRST..END, or SEEDS=N to replay one)
+	@scripts/need cargo cc
+	WARREN_SIM_SEEDS=$(or $(SEEDS),0..400) cargo test --profile sim -p warren-sim --lib --locked -- --show-output
+
+soak: ## The simulator's 10,000 seeds
+	$(MAKE) sim-tests SEEDS=$(or $(SEEDS),0..10000)
 
 client-tests: build $(VENV)/installed ## The pika and rstream tests, against broker processes
 	WARREN_BIN=$(BIN_DIR)/warren $(PYTEST) broker/tests $(ARGS)

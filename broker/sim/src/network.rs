@@ -19,6 +19,14 @@ impl Network {
         self.cuts.insert((from, to));
     }
 
+    /// Cuts every way between those of `hosts` that are on one side and those that are not.
+    pub fn split(&mut self, hosts: impl Iterator<Item = usize>, is_on_one_side: impl Fn(usize) -> bool) {
+        let (near, far): (Vec<_>, Vec<_>) = hosts.partition(|&host| is_on_one_side(host));
+        for one in near {
+            self.cuts.extend(far.iter().flat_map(|&other| [(one, other), (other, one)]));
+        }
+    }
+
     pub fn heal(&mut self) {
         self.cuts.clear();
         self.unreliability = 0.0;

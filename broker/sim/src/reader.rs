@@ -3,18 +3,17 @@
 use warren_protocol::stream::Entry;
 use warren_storage::stream::LogReader;
 
-use crate::client::label_of;
 use crate::history::History;
+use crate::label::Label;
 
 #[derive(Default)]
 pub struct Reader {
-    pub log: Option<LogReader>,
     pub offset: u64,
 }
 
 impl Reader {
-    pub fn read(&mut self, history: &mut History) {
-        let Some(log) = &self.log else { return };
+    pub fn read(&mut self, log: Option<&LogReader>, history: &mut History) {
+        let Some(log) = log else { return self.offset = 0 };
         loop {
             let read = match log.read(self.offset, 20) {
                 Ok(read) if read.is_empty() => return,
@@ -26,7 +25,7 @@ impl Reader {
                     history.violate(format!("a reader at {} got {chunk:?}", self.offset));
                 }
                 for (offset, entry) in (chunk.first_offset()..).zip(chunk.entries()) {
-                    match if let Entry::Simple(body) = entry { label_of(body) } else { None } {
+                    match if let Entry::Simple(body) = entry { Label::of(body) } else { None } {
                         Some(label) => history.read(offset, label, chunk.timestamp()),
                         None => history.violate("a stream's message was damaged".to_owned()),
                     }

@@ -179,15 +179,21 @@ struct MemoryFile {
     id: u64,
 }
 
+/// Unless it is fully optimised, `Vec::resize` goes a byte at a time.
+fn resize(bytes: &mut Vec<u8>, size: usize) {
+    bytes.truncate(size);
+    bytes.extend_from_slice(&vec![0; size - bytes.len()]);
+}
+
 impl Contents {
     fn resize(&mut self, size: usize) {
         self.cut = self.cut.min(size);
-        self.current.resize(size, 0);
+        resize(&mut self.current, size);
     }
 
     fn save_size(&mut self) {
         self.synced.truncate(std::mem::replace(&mut self.cut, self.current.len()));
-        self.synced.resize(self.current.len(), 0);
+        resize(&mut self.synced, self.current.len());
     }
 
     /// Leaves no sector dirty, and saves those that `arrives` picks.
