@@ -51,6 +51,12 @@ class Disk:
 
     def free(self) -> None:
         self._filler.unlink()
+        # Or a power cut would bring the file back.
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
     async def lose_unsynced(self) -> None:
         """As a power cut does. Nothing may have a file open."""
