@@ -9,6 +9,7 @@ use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 
 const ZEROS: u64 = 256 << 10;
+const UNCHECKED_READ: usize = 1 << 20;
 
 /// Nothing is durable until it is synced: contents by [`File::sync`], names by [`Disk::sync_names`].
 pub trait Disk: Send + Sync {
@@ -86,6 +87,10 @@ impl Disk for Directory {
     }
 
     fn read(&self, name: &str, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+        // A length may come from a file, so it gets no memory that the file could not fill.
+        if length > UNCHECKED_READ && length as u64 > self.size(name)? {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
         let mut bytes = vec![0; length];
         fs::File::open(self.path.join(name))?.read_exact_at(&mut bytes, offset)?;
         Ok(bytes)

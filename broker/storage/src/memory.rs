@@ -140,7 +140,7 @@ impl Disk for MemoryDisk {
     }
 
     fn read(&self, name: &str, offset: u64, length: usize) -> io::Result<Vec<u8>> {
-        let wanted = offset as usize..offset as usize + length;
+        let wanted = offset as usize..length.saturating_add(offset as usize);
         Ok(self.state().bytes(name)?.get(wanted).ok_or(io::ErrorKind::UnexpectedEof)?.to_vec())
     }
 

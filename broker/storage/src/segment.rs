@@ -257,7 +257,10 @@ impl Page {
             Some((found, slot)) if found == id => Ok(slot),
             _ => Err(StorageError::damaged(&name, format!("the index of message {id} fails its checksum"))),
         };
-        let slots = (first..).zip(index.chunks_exact(SLOT)).map(decode).collect::<Result<_>>()?;
+        let slots: Vec<Slot> = (first..).zip(index.chunks_exact(SLOT)).map(decode).collect::<Result<_>>()?;
+        if !slots.is_sorted_by(|slot, next| slot.end() == next.offset) {
+            return Err(StorageError::damaged(name, "its index has messages that overlap or lie apart"));
+        }
         Ok(Self { name, first, slots, window: Default::default() })
     }
 
@@ -274,7 +277,7 @@ impl Page {
         let end_of = Slot::end;
         let slot = &ahead[0];
         if slot.offset < self.window.0 || end_of(slot) > self.window.0 + self.window.1.len() as u64 {
-            let ends = ahead.iter().map(end_of).take_while(|&end| end <= slot.offset + Self::READ_AHEAD);
+            let ends = ahead.iter().map(end_of).take_while(|&end| end - slot.offset <= Self::READ_AHEAD);
             let length = ends.last().unwrap_or(end_of(slot)) - slot.offset;
             let bytes = disk.read(&self.name, slot.offset, length as usize).doing("read", &self.name)?;
             self.window = (slot.offset, bytes.into());

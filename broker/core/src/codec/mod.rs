@@ -7,7 +7,7 @@
 pub mod shared;
 
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 pub use shared::{Rope, Shared, decode_shared};
 
@@ -25,7 +25,23 @@ pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+    // Some collections reserve what their count claims, so every count is first shown to be true.
+    read::<IgnoredAny>(bytes)?;
+    read(bytes)
+}
+
+fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     let mut deserializer = rmp_serde::Deserializer::from_read_ref(bytes);
     deserializer.set_max_depth(MAX_DEPTH);
     Ok(T::deserialize(&mut deserializer)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::metadata::Metadata;
+
+    #[test]
+    fn a_count_of_billions_takes_no_memory() {
+        assert!(Metadata::restore(b"\x98\xc2\xc0\x94\xdf\xd3\x98\xc3\xa5").is_err());
+    }
 }

@@ -39,7 +39,8 @@ fn write_message(parts: &Parts<'_>, properties: &Properties<'_>, scratch: &mut S
     for buffer in [&mut *sections, lost_headers, remainder] {
         buffer.clear();
     }
-    let headers = properties.headers.unwrap_or_default();
+    let unique = properties.headers.and_then(without_repeats);
+    let headers = unique.as_deref().map(RawTable).or(properties.headers).unwrap_or_default();
     let mut lost = Properties { cluster_id: properties.cluster_id, ..Properties::default() };
     write_header(parts, properties, &mut lost, &mut Writer::new(out));
     write_properties(properties, &mut lost, &mut Writer::new(sections));
@@ -58,7 +59,10 @@ fn write_message(parts: &Parts<'_>, properties: &Properties<'_>, scratch: &mut S
                 field.encode_with_key(key, lost_headers);
             }
         }
-        lost.headers = Some(RawTable(lost_headers)).filter(|headers| !headers.0.is_empty());
+        lost.headers = match unique {
+            Some(_) => properties.headers,
+            None => Some(RawTable(lost_headers)).filter(|headers| !headers.0.is_empty()),
+        };
         if lost != Properties::default() {
             lost.encode(remainder);
             map.value(Value::Symbol(REMAINDER));
@@ -73,9 +77,24 @@ fn write_message(parts: &Parts<'_>, properties: &Properties<'_>, scratch: &mut S
     }
 }
 
+/// If a key repeats, which it may not in a map: the first field with each key.
+fn without_repeats(headers: RawTable<'_>) -> Option<Vec<u8>> {
+    let mut fields: Vec<_> = headers.iter().collect();
+    let count = fields.len();
+    fields.sort_by_key(|&(key, _)| key);
+    fields.dedup_by_key(|&mut (key, _)| key);
+    (fields.len() < count).then(|| {
+        let mut encoded = Vec::new();
+        fields.iter().for_each(|(key, field)| field.encode_with_key(key, &mut encoded));
+        encoded
+    })
+}
+
+/// Any other section would replace the broker's own, and with it the checked `user-id`.
 fn is_typed_body(bytes: &[u8]) -> bool {
-    Sections::decode(bytes)
-        .is_ok_and(|Sections { body, .. }| body.is_typed && body.encoded.len() == bytes.len())
+    Sections::decode(bytes).is_ok_and(|Sections { body, .. }| {
+        body.is_typed && body.encoded.len() == bytes.len() && !body.is_interrupted()
+    })
 }
 
 fn write_header<'a>(

@@ -93,7 +93,8 @@ impl Record {
         let covered = bytes.get(CRC..chunk_start + ChunkHeader::SIZE)?;
         let is_intact = bytes.starts_with(&crc32fast::hash(covered).to_le_bytes());
         let chunk = Chunk::new(bytes.slice(chunk_start..))?;
-        (is_intact && chunk.records() > 0 && chunk.passes_checksum()).then_some(Self { bytes, chunk })
+        (is_intact && chunk.records() > 0 && chunk.passes_checksum() && chunk.numbers_its_entries())
+            .then_some(Self { bytes, chunk })
     }
 }
 

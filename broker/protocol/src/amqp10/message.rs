@@ -34,6 +34,10 @@ impl Section {
         self as u64
     }
 
+    fn is_of_body(self) -> bool {
+        matches!(self, Self::Data | Self::Sequence | Self::Value | Self::Footer)
+    }
+
     fn take<'a>(input: &mut &'a [u8]) -> Result<(Self, Value<'a>), DecodeError> {
         let Value::Described(described) = Value::take(input)? else { return Err(DecodeError::BadSection) };
         let (descriptor, value) = described.open()?;
@@ -84,6 +88,12 @@ pub struct Body<'a> {
 }
 
 impl<'a> Body<'a> {
+    /// Whether some other section, such as the properties, stands between two of the body's.
+    pub fn is_interrupted(self) -> bool {
+        let mut rest = self.encoded;
+        std::iter::from_fn(|| Section::take(&mut rest).ok()).any(|(section, _)| !section.is_of_body())
+    }
+
     /// The content of each data section.
     pub fn data(self) -> impl Iterator<Item = &'a [u8]> {
         let mut rest = self.encoded;
@@ -124,7 +134,7 @@ impl<'a> Sections<'a> {
                 (Section::Data, Value::Binary(_)) | (_, Value::Null) => {}
                 _ => return Err(DecodeError::BadSection),
             }
-            if matches!(section, Section::Data | Section::Sequence | Section::Value | Section::Footer) {
+            if section.is_of_body() {
                 message.body.encoded = &bytes[*body_start.get_or_insert(start)..bytes.len() - rest.len()];
             }
         }

@@ -116,6 +116,11 @@ impl Chunk {
         crc32fast::hash(&self.bytes[ChunkHeader::SIZE..]) == self.header.crc
     }
 
+    /// Whether the header has an offset for every message.
+    pub fn numbers_its_entries(&self) -> bool {
+        self.entries().map(|entry| u64::from(entry.records())).sum::<u64>() <= self.header.records.into()
+    }
+
     /// As it follows the fixed fields of a Deliver frame.
     pub fn as_bytes(&self) -> &Bytes {
         &self.bytes

@@ -177,7 +177,20 @@ impl Segment {
                 )
             })
         };
-        slots.iter().map(decode).collect()
+        let records: Vec<Record> = slots.iter().map(decode).collect::<Result<_>>()?;
+        // Sound files of another segment would otherwise make a reader skip messages, or go round for ever.
+        let (chunks, wanted) = (|| records.iter().map(Record::chunk), offset.max(self.first));
+        let is_in_place =
+            chunks().next().is_some_and(|it| (it.first_offset()..it.end_offset()).contains(&wanted))
+                && chunks().is_sorted_by(|chunk, next| chunk.end_offset() == next.first_offset())
+                && chunks().all(|chunk| chunk.end_offset() <= self.end);
+        match is_in_place {
+            true => Ok(records),
+            false => Err(StorageError::damaged(
+                index,
+                format!("it has other chunks than those from offset {wanted}"),
+            )),
+        }
     }
 }
 

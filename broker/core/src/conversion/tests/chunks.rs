@@ -2,10 +2,11 @@
 
 use std::io::Write;
 
-use warren_protocol::stream::{Chunk, ChunkHeader};
+use warren_protocol::stream::{Chunk, ChunkHeader, PublishedEntry};
 
 use super::*;
 use crate::conversion::from_chunk;
+use crate::stream::Record;
 
 const LIMIT: usize = 1 << 20;
 
@@ -67,4 +68,12 @@ fn a_bad_batch_is_one_opaque_message_and_keeps_its_offsets() {
         check(compression, &compress(compression, &simple(&vec![0; LIMIT / 2]).repeat(2)));
     }
     check(7, &simple(b"unknown").repeat(2));
+}
+
+#[test]
+fn a_stored_chunk_with_more_messages_than_offsets_is_refused() {
+    let entry =
+        PublishedEntry { id: 0, filter: None, entry: &[simple(b"a"), simple(b"b")].concat(), records: 1 };
+    let bytes = Record::new(&[entry], u64::MAX - 1, 0, 16, 0).as_bytes().to_vec();
+    assert!(Record::try_from(bytes::Bytes::from(bytes)).is_err());
 }

@@ -203,3 +203,19 @@ fn a_damaged_record_still_gives_a_well_formed_message() {
         assert_eq!(fields.to_table().unwrap().get("x-stream-offset"), Some(&Value::I64(3)));
     }
 }
+
+#[test]
+fn a_body_of_sections_cannot_bring_properties_of_its_own() {
+    let (value, forged) = (&b"\x00\x53\x77\x54\x01"[..], b"\x00\x53\x73\xc0\x09\x02\x40\xa0\x05admin");
+    let given = Properties { kind: Some(b"amqp-1.0"), user_id: Some(b"guest"), ..Properties::default() };
+    check(Parts { body: &[value, forged, value].concat(), ..PARTS }, given, Table::new());
+}
+
+#[test]
+fn of_two_headers_with_one_key_the_first_still_counts() {
+    let given: Table =
+        [("a", Value::I32(1)), ("a", Table::new().into()), ("a", 3.into())].into_iter().collect();
+    let message = check(PARTS, Properties::default(), given);
+    let stored: Vec<_> = message.application_properties.unwrap().0.into_iter().collect();
+    assert_eq!(stored, [("a".to_owned(), 1.into())]);
+}
