@@ -16,7 +16,7 @@ PYTEST := $(VENV)/bin/python -m pytest -p no:cacheprovider
 SOURCES := find . \( -name .git -o -name .cache -o -name target -o -name node_modules \) -prune -o -type f
 
 .PHONY: help demo test bench bench-operator lint build release cargo-tests sim-tests client-tests suite-tests e2e e2e-tests down tools \
-	soak chaos chaos-tests limits churn lint-rust lint-shell lint-python lint-chart
+	soak chaos chaos-tests fuzz limits churn lint-rust lint-shell lint-python lint-chart
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "%-14s %s\n", $$1, $$2 }'
@@ -29,6 +29,9 @@ test: tools lint cargo-tests sim-tests client-tests suite-tests chaos-tests e2e 
 
 bench: ## Measure Warren beside RabbitMQ
 	broker/bench/run $(ARGS)
+
+fuzz: ## Run libFuzzer on every parser (ARGS='SECONDS TARGET...')
+	broker/fuzz/run $(ARGS)
 
 bench-operator: release $(VENV)/installed ## Start a cluster, and time the operator on 100 tenants (ARGS='--tenants 10')
 	trap 'e2e/cluster down' EXIT; WARREN_BIN_DIR=$(RELEASE_DIR) e2e/cluster up; \

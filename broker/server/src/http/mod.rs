@@ -17,6 +17,7 @@ mod json;
 mod limits;
 mod load;
 mod overview;
+mod path;
 mod permissions;
 mod policies;
 mod queue_view;
@@ -25,6 +26,7 @@ mod recovery;
 mod restore;
 mod stream_clients;
 mod super_streams;
+mod tables;
 mod users;
 mod vhosts;
 
@@ -35,7 +37,6 @@ use axum::Router;
 use axum::extract::{ConnectInfo, Request, State};
 use axum::http::Method;
 use axum::response::Response;
-use percent_encoding::percent_decode_str;
 use warren_core::policy::PolicyKind;
 
 use self::call::{Call, Verb};
@@ -178,9 +179,5 @@ async fn route(call: &Call, path: &[&str]) -> Answer {
 /// The decoded segments after `/api`.
 fn split_path(path: &str) -> Result<Vec<String>, ApiError> {
     let path = path.strip_prefix("/api/").ok_or_else(ApiError::no_route)?;
-    let decode = |segment| match percent_decode_str(segment).decode_utf8() {
-        Ok(text) => Ok(text.into_owned()),
-        Err(_) => Err(ApiError::bad_request("a name in the path is not UTF-8")),
-    };
-    path.split_terminator('/').map(decode).collect()
+    path::segments(path).ok_or_else(|| ApiError::bad_request("a name in the path is not UTF-8"))
 }

@@ -3,6 +3,7 @@
 
 mod consuming;
 mod ending;
+mod mutations;
 mod publishing;
 mod revoking;
 
