@@ -144,6 +144,7 @@ READS = [
     get("warren/changes/{cursor}", ADMINISTRATORS),
     get("warren/queue-states", ADMINISTRATORS),
     get("warren/queue-states/0", ADMINISTRATORS),
+    get("warren/backup/definitions", ADMINISTRATORS),
     get("warren/node", MONITORS, NOBODY),
     get("warren/cluster", MONITORS, NOBODY),
     get("warren/recovery", MONITORS, NOBODY),
@@ -199,6 +200,17 @@ WRITES = [
     post("warren/found", ADMINISTRATORS, lambda site: site.charter(), changes=False),
     post("warren/join", ADMINISTRATORS, lambda site: site.invitation(), changes=False),
     post("warren/recovery", ADMINISTRATORS, {"lost_nodes": []}, changes=False),
+    # MessagePack bodies that ask for nothing, or for a queue that does not exist.
+    *(
+        post(f"warren/{path}", ADMINISTRATORS, body, changes=False)
+        for path, body in [
+            ("backup/mark", b"\x00"),
+            ("backup/page", b"\x94\x00\x92\x92\x01\x01\x01\x92\x00\x00\xc2"),
+            ("restore/check", b"\x94\x01\x00\x00\x90"),
+            ("restore/definitions", b"\x90"),
+            ("restore/messages", b"\x92\x92\xa1/\xa4none\x93\x01\x00\x90"),
+        ]
+    ),
 ]
 DECOMMISSION = put("warren/nodes/{node}/decommission", ADMINISTRATORS, None)
 ROWS = [*READS, *WRITES, DECOMMISSION]

@@ -9,7 +9,7 @@ mod mutation;
 mod recording;
 mod samples;
 
-use checks::{amqp, conversion, files, http, metadata, replication, stream};
+use checks::{amqp, backup, conversion, files, http, metadata, replication, stream};
 pub use mutation::try_mutations;
 
 const KIB: u64 = 1 << 10;
@@ -69,6 +69,7 @@ targets! {
     files::segment_file, segment_seeds, 2 * MIB, 3_000;
     files::stream_files, stream_seeds, 2 * MIB, 3_000;
     files::identity_file, identity_seeds, 2 * MIB, 3_000;
+    backup::backup_file, backup_seeds, 32 * MIB, 1_000;
     http::http_path, path_seeds, 4 * KIB, 5_000;
     http::json_table, json_seeds, 64 * KIB, 3_000;
 }

@@ -32,7 +32,13 @@ def http_routes() -> list[Route]:
             for pattern in re.findall(r"\[(.*?)\]", alternatives):
                 parts = [part.strip() for part in pattern.split(",") if part.strip()]
                 fixed = prefix + tuple(_segment(part) for part in parts if not part.endswith(".."))
-                if not parts or not parts[-1].endswith(".."):
+                if parts[-1:] == ["step"]:
+                    source = (HTTP / f"{action.split('::')[0].strip()}.rs").read_text()
+                    steps = source.split("match step {")[1].split("\n}")[0]
+                    yield from (
+                        (*fixed[:-1], it) for it in re.findall(r'^ {8}"(.+?)" =>', steps, re.MULTILINE)
+                    )
+                elif not parts or not parts[-1].endswith(".."):
                     yield fixed
                 elif ".len() <= 1" in alternatives:
                     yield from (fixed, (*fixed, "*"))
