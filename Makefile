@@ -16,7 +16,7 @@ PYTEST := $(VENV)/bin/python -m pytest -p no:cacheprovider
 SOURCES := find . \( -name .git -o -name .cache -o -name target -o -name node_modules \) -prune -o -type f
 
 .PHONY: help demo test bench bench-operator lint build release cargo-tests sim-tests client-tests suite-tests e2e e2e-tests down tools \
-	soak chaos chaos-tests fuzz limits churn lint-rust lint-shell lint-python lint-chart
+	soak chaos chaos-tests fuzz limits overload churn lint-rust lint-shell lint-python lint-chart
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "%-14s %s\n", $$1, $$2 }'
@@ -88,6 +88,9 @@ client-tests: build $(VENV)/installed ## The pika and rstream tests, against bro
 
 limits: release $(VENV)/installed ## Every limit on input under a memory cap, the slow cases included
 	WARREN_BIN=$(RELEASE_DIR)/warren $(PYTEST) broker/tests/test_input_limits.py -m '' $(ARGS)
+
+overload: release $(VENV)/installed ## Nodes with 256 MiB under floods, stalled consumers and a backlog of 5 GB
+	WARREN_BIN=$(RELEASE_DIR)/warren $(PYTEST) broker/tests/test_overload.py -m '' -s $(ARGS)
 
 churn: release $(VENV)/installed ## 100,000 connections and temporary queues, on one node and on three
 	CHURN_ROUNDS=100000 WARREN_BIN=$(RELEASE_DIR)/warren $(PYTEST) broker/tests/test_churn.py -s $(ARGS)

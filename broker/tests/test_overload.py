@@ -1,6 +1,7 @@
 """Nodes with 256 MiB under far more than they can hold. Each must push back, and lose nothing."""
 
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -27,6 +28,8 @@ def cluster(size, tmp_path, request):
     with capped_cluster(tmp_path, size) as nodes:
         yield nodes
         print(f"\n{request.node.name}: peak MiB {[node.peak_memory // MIB for node in nodes]}")
+    for node in nodes:
+        shutil.rmtree(node.data_dir)
 
 
 def declare(cluster, kind):
