@@ -32,19 +32,14 @@ impl Admission {
         Self { memory, unanswered, announced: 0, permit: None, request: None, waiting: Vec::new() }
     }
 
-    /// Whether other connections have left this one more than a small window.
-    pub fn has_room(&self) -> bool {
-        self.memory.incoming.has_room()
-    }
-
     /// How much the connection may have unanswered.
     pub fn window(&self) -> usize {
-        if self.has_room() { limits::UNANSWERED_BYTES } else { TIGHT_WINDOW }
+        if self.memory.incoming.has_room() { limits::UNANSWERED_BYTES } else { TIGHT_WINDOW }
     }
 
     /// A large message begins. Pair it with [`Self::end`].
     pub fn announce(&mut self, size: usize, now: Instant) {
-        let is_interleaved = self.announced > 0;
+        let is_interleaved = self.expects_body();
         self.announced += size;
         if self.request.is_none() {
             match self.memory.try_admit(size) {
@@ -58,6 +53,10 @@ impl Admission {
 
     pub fn end(&mut self, size: usize) {
         self.announced -= size;
+    }
+
+    pub fn expects_body(&self) -> bool {
+        self.announced > 0
     }
 
     pub fn is_waiting(&self) -> bool {

@@ -87,13 +87,19 @@ impl Connection {
             // What a departed peer left in the socket is bounded, and may hold acks.
             Phase::Open if self.session.peer_gone => true,
             Phase::Open => {
-                let is_held_back = self.blocked || self.session.admission.is_waiting();
-                self.session.outbox.unanswered_bytes() < self.session.admission.window()
+                !self.session.admission.is_waiting()
+                    && self.session.outbox.unanswered_bytes() < self.session.admission.window()
                     && self.held_bytes
-                        < if is_held_back { limits::BLOCKED_HELD_BYTES } else { limits::HELD_BYTES }
+                        < if self.blocked { limits::BLOCKED_HELD_BYTES } else { limits::HELD_BYTES }
                     && !self.session.output_is_full()
             }
         }
+    }
+
+    /// Whether it is blocked, and reading on would finish no large message.
+    pub fn is_blocked_between_messages(&self) -> bool {
+        let is_open = matches!(self.phase, Phase::Open) && !self.session.peer_gone;
+        self.blocked && is_open && !self.session.admission.expects_body()
     }
 
     /// Input that has been read, and has not gone to a queue or a transaction.

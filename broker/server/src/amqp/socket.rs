@@ -119,7 +119,8 @@ impl Driver {
             {
                 timer.as_mut().reset(deadline.into());
             }
-            let (reading, blocked) = (self.connection.wants_input(), self.connection.blocked);
+            let (reading, blocked) =
+                (self.connection.wants_input() && !self.holds_enough(), self.connection.blocked);
             if self.input.capacity() - self.input.len() < self.read_size / 2 {
                 self.input.reserve_exact(self.read_size);
             }
@@ -153,6 +154,13 @@ impl Driver {
                 self.handle(Wake::Counted);
             }
         }
+    }
+
+    /// A blocked publisher's partial frame counts toward what it may still send, and in a crowd it may send nothing.
+    fn holds_enough(&self) -> bool {
+        let held = self.input.len() + self.connection.unfinished_bytes();
+        self.connection.is_blocked_between_messages()
+            && (held >= limits::BLOCKED_HELD_BYTES || (held > 0 && self.unfinished.is_tight()))
     }
 
     fn next_deadline(&self) -> Option<Instant> {
@@ -247,7 +255,7 @@ impl Driver {
         }
         let used = self.connection.on_input(&self.input);
         self.input.drain(..used);
-        if !self.connection.session.admission.has_room() && self.read_size > TIGHT_WINDOW {
+        if self.read_size > TIGHT_WINDOW && self.broker.runtime().memory.is_input_tight() {
             self.read_size = TIGHT_WINDOW;
             self.input.shrink_to(self.input.len() + TIGHT_WINDOW);
         }

@@ -30,8 +30,10 @@ const LARGEST_BUDGET: u64 = 1 << 30;
 const UNFINISHED_BUDGETS: usize = 5;
 /// What a connection may have unanswered, and read at once, while the budget for publishes is spent.
 pub const TIGHT_WINDOW: usize = 32 << 10;
-/// How long a peer's deliveries wait for room. Not for ever: two nodes may each be full of the other's.
-pub const PEER_PATIENCE: Duration = Duration::from_millis(250);
+/// How long a peer's deliveries wait for room. Raft's messages wait behind them.
+const PEER_PATIENCE: Duration = Duration::from_millis(250);
+/// Fewer bytes from a peer do not wait: many short waits would add up to an election.
+const PACED_FROM_PEER: usize = 256 << 10;
 /// A stream's chunk can be this large, and its size is not known before it is read.
 const LIKELY_LARGEST_CHUNK: usize = 16 << 20;
 
@@ -40,6 +42,8 @@ pub struct Memory {
     pub incoming: Arc<Gauge>,
     /// Deliveries, from when they are read until their socket or a [`Spool`] has them.
     pub outgoing: Arc<Gauge>,
+    /// Deliveries on their way to other nodes. Counted apart, or two nodes could each wait for the other to read.
+    pub relayed: Arc<Gauge>,
     /// Parts of frames and messages, and frames that wait. Waiting would not finish them, so see [`Unfinished`].
     unfinished: Arc<Gauge>,
     pub stream_reads: Semaphore,
@@ -55,6 +59,7 @@ impl Memory {
         Self {
             incoming: Gauge::new(budget),
             outgoing: Gauge::new(budget),
+            relayed: Gauge::new(budget),
             unfinished: Gauge::new((UNFINISHED_BUDGETS * budget).max(2 * max_message_bytes)),
             stream_reads: Semaphore::new(budget.div_ceil(LIKELY_LARGEST_CHUNK)),
             large_messages: Arc::new(Semaphore::new(budget)),
@@ -65,6 +70,27 @@ impl Memory {
 
     pub fn budget(&self) -> usize {
         self.budget
+    }
+
+    /// For a shard that is about to read deliveries.
+    pub fn try_deliver(&self, size: usize) -> Option<Share> {
+        self.relayed.has_room().then(|| self.outgoing.try_take(size))?
+    }
+
+    /// Waits a while for room, which slows the peer down.
+    pub async fn take_from_peer(&self, message: &PeerMessage) -> Share {
+        let size = delivered_by_peer(message);
+        if size >= PACED_FROM_PEER
+            && let Ok(share) = tokio::time::timeout(PEER_PATIENCE, self.outgoing.take(size)).await
+        {
+            return share;
+        }
+        self.outgoing.count(size)
+    }
+
+    /// Whether connections should read no more than [`TIGHT_WINDOW`] at once.
+    pub fn is_input_tight(&self) -> bool {
+        !self.incoming.has_room() || self.unfinished.is_tight()
     }
 
     /// Fails if others are waiting. A message larger than the budget takes all of it.
@@ -87,6 +113,10 @@ impl Unfinished {
 
     pub fn new(memory: &Memory) -> Self {
         Self(memory.unfinished.count(0))
+    }
+
+    pub fn is_tight(&self) -> bool {
+        self.0.gauge().is_tight()
     }
 
     /// False means that the connection must end. One that holds little, or no more than before, never has to.

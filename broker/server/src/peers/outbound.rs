@@ -51,7 +51,7 @@ impl Outbound {
             let frame = frame::encode(message);
             self.waiting.fetch_add(frame.len(), Ordering::Relaxed);
             let delivered = Some(memory::delivered_by_peer(message)).filter(|&size| size > 0);
-            _ = self.frames.send((frame, delivered.map(|size| self.memory.outgoing.count(size))));
+            _ = self.frames.send((frame, delivered.map(|size| self.memory.relayed.count(size))));
         }
     }
 }
@@ -81,6 +81,8 @@ impl Carrier {
                     (failures, last_failure) = (0, String::new());
                     let ended = self.carry(stream, boot, first.take()).await;
                     tracing::debug!(peer = %self.node, lane = ?self.lane, ?ended, "connection ended");
+                    // A peer that has stalled takes a new connection, but not these.
+                    while self.try_next().is_some() {}
                     tokio::time::sleep(FIRST_PAUSE).await;
                     continue;
                 }

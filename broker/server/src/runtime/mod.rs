@@ -23,7 +23,7 @@ use warren_storage::segment::Job;
 
 use crate::alarms::{Monitor, Thresholds};
 use crate::config::Config;
-use crate::memory::{self, Memory, Share};
+use crate::memory::{Memory, Share};
 use crate::peers::Peers;
 pub use logs::Logs;
 use shortage::Shortage;
@@ -48,7 +48,7 @@ pub enum ShardWork {
     },
     Forget(ClientId),
     /// With its memory, which counts until the effects have been performed.
-    Peer(ShardInput, (Share, Option<Share>)),
+    Peer(ShardInput, [Share; 2]),
     Inspect(Inspection<Shard>),
 }
 
@@ -176,19 +176,11 @@ impl Runtime {
         }
     }
 
-    /// Takes a peer's message, and keeps `size` until a shard has handled it. One with deliveries waits a
-    /// while for memory, and so slows its sender.
+    /// Takes a peer's message, and keeps `size` until a shard has handled it.
     pub async fn receive(self: &Arc<Self>, from: Incarnation, message: PeerMessage, size: Share) {
-        let (outgoing, delivered) = (&self.memory.outgoing, memory::delivered_by_peer(&message));
-        let deliveries = match delivered {
-            0 => None,
-            _ => {
-                let share = tokio::time::timeout(memory::PEER_PATIENCE, outgoing.take(delivered)).await;
-                Some(share.unwrap_or_else(|_| outgoing.count(delivered)))
-            }
-        };
+        let deliveries = self.memory.take_from_peer(&message).await;
         match Effect::received(from, message, self.shard_count()) {
-            Effect::Shard(shard, input) => self.to_shard(shard, ShardWork::Peer(input, (size, deliveries))),
+            Effect::Shard(shard, input) => self.to_shard(shard, ShardWork::Peer(input, [size, deliveries])),
             effect => self.perform(effect),
         }
     }

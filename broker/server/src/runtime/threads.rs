@@ -121,9 +121,10 @@ pub(super) fn run_shard(
     let mut ticker = Ticker(Instant::now());
     let mut clients = HashMap::new();
     let (outgoing, (carry, carried)) = (&runtime.memory.outgoing, std::sync::mpsc::channel());
-    let gauge = outgoing.clone();
-    shard
-        .pace_deliveries(Box::new(move |size| gauge.try_take(size).is_some_and(|it| carry.send(it).is_ok())));
+    let memory = runtime.memory.clone();
+    shard.pace_deliveries(Box::new(move |size| {
+        memory.try_deliver(size).is_some_and(|it| carry.send(it).is_ok())
+    }));
     loop {
         let timer =
             shard.next_timer().map_or(Duration::MAX, |at| Duration::from_millis(at.saturating_sub(now())));

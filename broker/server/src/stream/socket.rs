@@ -226,6 +226,10 @@ impl Driver {
         self.connection.announce_losses();
         let used = self.connection.on_input(&self.input);
         self.input.drain(..used);
+        if self.read_size > TIGHT_WINDOW && self.connection.broker().runtime().memory.is_input_tight() {
+            self.read_size = TIGHT_WINDOW;
+            self.input.shrink_to(self.input.len() + TIGHT_WINDOW);
+        }
         if !self.unfinished.set(self.input.len()) {
             self.connection.fail(Code::InternalError, Unfinished::REFUSAL);
             self.input = Vec::new();
@@ -247,10 +251,6 @@ impl Driver {
         self.heartbeats.note_heard();
         if self.input.len() == self.input.capacity() {
             self.read_size = (self.read_size * 16).min(LARGEST_READ);
-        }
-        if !self.connection.broker().runtime().memory.incoming.has_room() {
-            self.read_size = self.read_size.min(TIGHT_WINDOW);
-            self.input.shrink_to(self.input.len() + TIGHT_WINDOW);
         }
         if self.read_size > SMALLEST_READ {
             self.shrink_at = Some(self.connection.now + limits::SHRINK_TIME);

@@ -1,6 +1,7 @@
 //! The connection's state machine, with the test playing both the client and the queues. These are the
 //! orders of events that a real broker seldom produces on demand.
 
+mod admission;
 mod consuming;
 mod ending;
 mod mutations;
