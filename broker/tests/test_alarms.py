@@ -15,6 +15,7 @@ from harness.waiting import eventually
 pytestmark = pytest.mark.skipif("WARREN_BIN" not in os.environ, reason="needs a node of its own")
 
 MIB = 1 << 20
+FILLABLE = {"WARREN_MEMORY_ALARM_BYTES": str(50 * MIB), "WARREN_MAX_MESSAGE_BYTES": str(64 * MIB)}
 NOTIFIED = {"connection.blocked": True}
 
 
@@ -34,21 +35,17 @@ def next_method(wire):
 
 
 def fill_memory(vhost):
-    """Returns a connection that makes the node hold 60 MiB of unfinished messages."""
+    """Returns a connection that makes the node hold 60 MiB of an unfinished message."""
     wire = vhost.wire().open(vhost.name)
-    channels = range(2, 7)
-    for channel in channels:
-        wire.call(spec.Channel.Open(), spec.Channel.OpenOk, channel)
-        wire.send(spec.Basic.Publish(routing_key="nowhere"), channel)
-        wire.send_frame(spec.FRAME_HEADER, struct.pack(">HHQH", 60, 0, 16 * MIB, 0), channel)
-    for channel in channels:
-        for _ in range(12 * 16):
-            wire.send_frame(spec.FRAME_BODY, b"x" * (MIB // 16), channel)
+    wire.send(spec.Basic.Publish(routing_key="nowhere"))
+    wire.send_frame(spec.FRAME_HEADER, struct.pack(">HHQH", 60, 0, 64 * MIB, 0))
+    for _ in range(60 * 16):
+        wire.send_frame(spec.FRAME_BODY, b"x" * (MIB // 16))
     return wire
 
 
 def test_a_memory_alarm_blocks_publishers_but_not_consumers_and_ends_by_itself(start):
-    vhost = start(WARREN_MEMORY_ALARM_BYTES=str(50 * MIB))
+    vhost = start(**FILLABLE)
     vhost.queue("quorum")
     vhost.home.publish("q", "a")
     ballast = fill_memory(vhost)
@@ -85,7 +82,7 @@ def test_a_disk_alarm_blocks_a_publisher_whose_departure_is_still_noticed(start)
 
 
 def test_a_memory_alarm_holds_stream_publishes_but_not_the_same_connections_credits(start):
-    vhost = start(WARREN_MEMORY_ALARM_BYTES=str(50 * MIB))
+    vhost = start(**FILLABLE)
     vhost.queue("stream")
     wire = vhost.stream_wire().open(vhost.name)
     wire.call(Key.DECLARE_PUBLISHER, 0, "", "q")

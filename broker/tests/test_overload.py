@@ -152,9 +152,12 @@ def test_a_backlog_far_larger_than_memory_survives_a_restart(cluster, kind):
     declare(cluster, kind)
     sizes = (4096, 65_536, 65_536, MIB, LARGEST)
     batches = [Batch(kind, turn, -(-BACKLOG_BYTES // len(sizes) // it), it) for turn, it in enumerate(sizes)]
-    stalled = [Consumer(address(cluster, turn), kind, 1, kind == "stream") for turn in range(10)]
+    # Each from a publisher of its own, as they come back in no particular order.
+    held = [Batch(kind, len(sizes) + turn, 1, LARGEST) for turn in range(10)]
+    publish_all(cluster, held)
+    stalled = [Consumer(address(cluster, turn), kind, 1, kind == "stream") for turn in range(len(held))]
     publish_all(cluster, batches)
     for consumer in stalled:
         consumer.close()
     cluster[0].restart()
-    drain_all(cluster, batches)
+    drain_all(cluster, held + batches)
