@@ -42,14 +42,25 @@ pub struct Mark {
 impl Mark {
     /// The spans without what `earlier` had.
     pub fn since(&self, earlier: &Self) -> Vec<Range<u64>> {
-        // A classic queue that has crashed gives out the ids of its lost tail again.
-        let comparable = self.is_stream || self.epoch == earlier.epoch;
+        if !self.is_stream && !self.continues(earlier) {
+            return self.spans.clone();
+        }
         let rest = |span: &Range<u64>| {
             let alike = |old: &&Range<u64>| self.is_stream || lane_of(old.start) == lane_of(span.start);
-            let seen = earlier.spans.iter().filter(alike).map(|old| old.end).max().filter(|_| comparable);
+            let seen = earlier.spans.iter().filter(alike).map(|old| old.end).max();
             span.start.max(seen.unwrap_or(0))..span.end
         };
         self.spans.iter().map(rest).filter(|span| !span.is_empty()).collect()
+    }
+
+    /// Whether the ids in `earlier`, which were on disk, still mean the same messages. They outlast a
+    /// restart. A queue may give them out again in a new home, which the epoch's upper half counts, or
+    /// once it is salvaged.
+    fn continues(&self, earlier: &Self) -> bool {
+        let is_reached = |old: &Range<u64>| {
+            self.spans.iter().any(|span| lane_of(span.start) == lane_of(old.start) && span.end >= old.end)
+        };
+        self.epoch >> 32 == earlier.epoch >> 32 && earlier.spans.iter().all(is_reached)
     }
 }
 

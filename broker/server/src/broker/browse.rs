@@ -2,6 +2,9 @@
 //!
 //! A look first puts a *fence* through the queue's log. Any replica that has passed the fence can then
 //! answer, so a change of leader costs at most a retry, and a deposed leader cannot give an old answer.
+//!
+//! A mark can be newer than its fence, and name ids that another replica has yet to see or that a crash
+//! would take back. So pages are read behind a second fence, which follows the mark.
 
 use std::time::Duration;
 
@@ -18,6 +21,8 @@ use crate::runtime::ShardWork;
 
 const FENCE_PATIENCE: Duration = Duration::from_secs(5);
 const REPLICA_PATIENCE: Duration = Duration::from_secs(10);
+/// How often a mark is taken of a queue that keeps restarting.
+const MARK_ATTEMPTS: usize = 3;
 /// Clients' ids start at 1.
 const NOBODY: ConsumerId = ConsumerId { client: ClientId(0), serial: 0 };
 
@@ -61,8 +66,20 @@ impl Look {
 }
 
 impl Broker {
-    /// Covers all that the queue confirmed before this call.
+    /// Covers all that the queue confirmed before this call. A replica past the fence has all that is marked.
     pub async fn mark(&self, queue: QueueId) -> Result<Marked, LookError> {
+        let mut mark = self.fence_and_mark(queue).await?.mark;
+        for _ in 0..MARK_ATTEMPTS {
+            let next = self.fence_and_mark(queue).await?;
+            if next.mark.epoch == mark.epoch {
+                return Ok(Marked { fence: next.fence, mark });
+            }
+            mark = next.mark;
+        }
+        Err(LookError::Unavailable)
+    }
+
+    async fn fence_and_mark(&self, queue: QueueId) -> Result<Marked, LookError> {
         // It changes nothing, is never refused, and is answered only when its batch is confirmed.
         let nothing = Op::Credit { consumer: NOBODY, bytes: 0 };
         if self.ask_within(queue, nothing, FENCE_PATIENCE).await != Reply::Done {
