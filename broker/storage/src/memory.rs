@@ -19,6 +19,7 @@ struct State {
     synced_names: BTreeMap<String, u64>,
     next_file: u64,
     capacity: Option<u64>,
+    copies_on_write: bool,
     /// How many more changes succeed before every one fails.
     fuse: Option<u32>,
     /// How many more changes succeed before a single one fails.
@@ -63,6 +64,11 @@ impl MemoryDisk {
     /// [`io::ErrorKind::StorageFull`]. Such a write stores the part that fits.
     pub fn set_capacity(&self, bytes: Option<u64>) {
         self.state().capacity = bytes;
+    }
+
+    /// From now on a write needs free room for all of its bytes, even for those that it overwrites.
+    pub fn copy_on_write(&self) {
+        self.state().copies_on_write = true;
     }
 
     pub fn used(&self) -> u64 {
@@ -210,6 +216,9 @@ impl File for MemoryFile {
     fn write(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let mut state = self.disk.change()?;
         let free = state.free();
+        if state.copies_on_write && free < bytes.len() as u64 {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         let file = state.file(self.id)?;
         let room = free.saturating_add(file.current.len() as u64).saturating_sub(offset);
         let (start, length) = (offset as usize, room.min(bytes.len() as u64) as usize);

@@ -68,7 +68,7 @@ impl Replayed {
         seed: u64,
     ) -> Result<Wal> {
         if let Some(end) = self.end {
-            reserve::drawing_on(&*disk, reserve::FILE, BATCH_HEADER, || end.close(&*disk))?;
+            reserve::drawing_on(&*disk, reserve::FILE, end.closing_size(), || end.close(&*disk))?;
         }
         let (stock, mut random) = (Stock { file_size, reserve }, fastrand::Rng::with_seed(seed));
         let is_short = !stock.replenish(&*disk, true)?;

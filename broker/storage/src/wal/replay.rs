@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::layout::{FIRST_BATCH, Header, after, file_name, number_of};
+use super::layout::{BATCH_HEADER, FIRST_BATCH, Header, after, file_name, number_of};
 use crate::error::Doing;
 use crate::pieces::Window;
 use crate::{Disk, Result, StorageError};
@@ -19,6 +19,11 @@ pub(super) struct End {
 }
 
 impl End {
+    /// What [`Self::close`] writes, all of which takes room where overwriting does.
+    pub fn closing_size(&self) -> u64 {
+        BATCH_HEADER + if self.sealed { 0 } else { self.offset - self.last_batch }
+    }
+
     /// Cuts off a torn tail.
     pub fn close(&self, disk: &dyn Disk) -> Result<()> {
         let name = file_name(self.header.number);

@@ -189,3 +189,14 @@ fn files_that_have_grown_into_the_reserve_give_it_back() {
     disk.lose_power(&mut fastrand::Rng::with_seed(1));
     assert_eq!(batches(&disk).unwrap().0, [vec![1; 100]]);
 }
+
+#[test]
+fn an_unsealed_log_resumes_on_a_full_disk_that_copies_on_write() {
+    let (disk, batch) = (MemoryDisk::default(), vec![7; 100 << 10]);
+    let resume = || batches(&disk)?.1.resume_with_reserve(Arc::new(disk.clone()), 256 << 10, 256 << 10, 1);
+    resume().unwrap().append([&batch[..]]).unwrap();
+    disk.set_capacity(Some(disk.used()));
+    disk.copy_on_write();
+    resume().unwrap().append([&b"next"[..]]).unwrap();
+    assert!(batches(&disk).unwrap().0 == [batch, b"next".to_vec()]);
+}
