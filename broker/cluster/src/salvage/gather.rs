@@ -50,6 +50,10 @@ impl<T> Trail<T> {
         self.later_log.values().filter_map(LogEntry::command)
     }
 
+    pub fn later_changes_members(&self) -> bool {
+        self.later_log.values().any(|entry| entry.changes_members)
+    }
+
     /// No lower than any index and term that the records show.
     pub fn reach(&self, saved: Option<&SavedGroup>) -> Position {
         let saved = saved.map(SavedGroup::reach).unwrap_or_default();

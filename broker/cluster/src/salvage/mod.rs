@@ -4,6 +4,7 @@
 //! cluster is repaired only if the damage is to queues that it alone holds. Otherwise its peers refill
 //! an empty node, and the directory can become a cluster of its own, for the sake of its classic queues.
 
+mod copies;
 mod gather;
 mod output;
 mod replica;

@@ -16,6 +16,7 @@ use warren_storage::store::{SavedStore, Store};
 use warren_storage::stream::{FileId, Log, LogId, Rewrite, SavedLog};
 use warren_storage::{Disk, Result, StorageError};
 
+use super::copies::Copies;
 use super::gather::Trail;
 use super::output::Output;
 use super::report::Fate;
@@ -140,14 +141,20 @@ impl Remains {
             let later: Vec<Entry> = unapplied.into_iter().chain(later).collect();
             let given_out: LiveSet = work.state.ids_since(&Queue::default()).into_iter().collect();
             work.interrupt(epoch);
+            let unlisted: Vec<SegmentId> = segments.into_iter().filter(|it| !listed.contains(it)).collect();
+            // The next start would delete them.
+            if is_broken || must_copy {
+                work.output.replaced.extend(unlisted.iter().map(SegmentId::to_string));
+            }
             if must_copy {
                 work.output.replaced.extend(listed.iter().map(SegmentId::to_string));
-                work.copy_messages()?;
+                work.copy_messages(&unlisted)?;
             }
-            let strays = segments.into_iter().filter(|it| is_broken && !listed.contains(it));
-            work.take_strays(strays, &given_out, &later)?;
+            if is_broken {
+                work.take_strays(&unlisted, &given_out, &later)?;
+            }
             for entry in &later {
-                work.state.apply_after_loss(entry, &mut work.store)?;
+                work.fate.unrestored += work.state.apply_after_loss(entry, &mut work.store)?;
                 work.output.limit_memory(work.queue, &mut work.store)?;
             }
             work.fate.may_repeat = !later.is_empty();
@@ -201,7 +208,8 @@ impl Work<'_> {
     }
 
     /// Moves every message that can be read into new segments.
-    fn copy_messages(&mut self) -> Result<()> {
+    fn copy_messages(&mut self, unlisted: &[SegmentId]) -> Result<()> {
+        let mut copies = Copies::in_segments(unlisted, &**self.disk)?;
         let empty = self.state.emptied();
         let old = std::mem::replace(&mut self.state, empty);
         let mut store =
@@ -209,7 +217,10 @@ impl Work<'_> {
         for (position, standing) in (1..).zip(old.standings()) {
             match damage_in(store.read(standing.id))? {
                 Ok(stored) => self.put(standing, stored)?,
-                Err(_) => self.fate.note_lost(position..position + 1),
+                Err(_) => match copies.take(standing.id)? {
+                    Some(stored) => self.put(standing, stored)?,
+                    None => self.fate.note_lost(position..position + 1),
+                },
             }
         }
         Ok(())
@@ -224,19 +235,13 @@ impl Work<'_> {
     ///
     /// They also hold what `later` publishes, under ids that are no longer known, so those messages are
     /// told by their bytes. Where several have the same bytes, a repeat is better than a loss.
-    fn take_strays(
-        &mut self,
-        strays: impl Iterator<Item = SegmentId>,
-        given_out: &LiveSet,
-        later: &[Entry],
-    ) -> Result<()> {
+    fn take_strays(&mut self, strays: &[SegmentId], given_out: &LiveSet, later: &[Entry]) -> Result<()> {
         let (mut to_come, mut seen) = (BTreeMap::<u64, u32>::new(), BTreeSet::new());
         for message in later.iter().flat_map(Entry::messages) {
             *to_come.entry(fingerprint(&message)).or_default() += 1;
         }
         to_come.retain(|_, count| *count == 1);
         for segment in strays {
-            self.output.replaced.insert(segment.to_string());
             let disk = self.disk.clone();
             let damage = segment.scan(&*disk, |stored| {
                 let is_new = given_out.within(stored.id..stored.id.saturating_add(1)).next().is_none()

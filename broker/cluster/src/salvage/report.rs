@@ -22,6 +22,8 @@ pub struct Fate {
     pub regained: u64,
     /// The damage to such files, which may have cost more.
     pub stray_damage: Vec<String>,
+    /// The messages from a backup that would have pushed others out.
+    pub unrestored: u64,
     /// Acks have been left out.
     pub may_repeat: bool,
     pub renumbered_from: Option<u64>,
@@ -40,6 +42,7 @@ impl Fate {
             log_loss: None,
             regained: 0,
             stray_damage: Vec::new(),
+            unrestored: 0,
             may_repeat: false,
             renumbered_from: None,
             is_nameless: false,
@@ -139,6 +142,12 @@ impl fmt::Display for Fate {
             writeln!(f, "    {regained} that the log had lost were found in its files")?;
         }
         self.stray_damage.iter().try_for_each(|it| writeln!(f, "    not all could be read there: {it}"))?;
+        if let count @ 1.. = self.unrestored {
+            writeln!(
+                f,
+                "    up to {count} from a backup do not fit its length limit: run the restore again"
+            )?;
+        }
         if self.may_repeat || self.log_loss.is_some() {
             f.write_str(match self.kind {
                 QueueKind::Stream => "    stored offsets and publishers' last ids may be older, or gone\n",

@@ -3,11 +3,13 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use warren_core::access::PasswordHash;
+use warren_core::backup::Piece;
+use warren_core::codec;
 use warren_core::ids::{ClientId, ConsumerId};
-use warren_core::message::{PackBuilder, Parts};
+use warren_core::message::{Pack, PackBuilder, Parts};
 use warren_core::metadata::{Command, Metadata, QueueDeclaration};
 use warren_core::policy::kind_name;
-use warren_core::queue::{Op, Outcome, QueueKind};
+use warren_core::queue::{Handling, Op, Outcome, QueueKind, Restore};
 use warren_core::roster::Site;
 use warren_storage::MemoryDisk;
 use warren_storage::stream::LogReader;
@@ -16,6 +18,8 @@ use super::*;
 use crate::client::{Event, Request};
 use crate::contacts::Vitals;
 use crate::founding::Charter;
+use crate::group::{LogEntry, Vote};
+use crate::journal::METADATA;
 use crate::{ControlInput, Effect, Node, NodeOptions, ShardInput, TICK};
 
 const KINDS: [QueueKind; 3] = [QueueKind::Classic, QueueKind::Quorum, QueueKind::Stream];
@@ -138,8 +142,8 @@ fn number_in(bytes: &[u8]) -> u64 {
     u64::from_be_bytes(bytes[start..start + 8].try_into().unwrap())
 }
 
-/// For each kind, the numbers that its queue holds. Each kind has a range of its own.
-fn fill(disk: &MemoryDisk, random: &mut fastrand::Rng) -> Result<[std::ops::Range<u64>; 3]> {
+/// A node with an empty queue of each kind.
+fn declare(disk: &MemoryDisk) -> Result<Host> {
     let mut host = Host::start(disk)?;
     for kind in KINDS {
         let site = Site { node: host.node.me.node, unreachable: Vec::new() };
@@ -151,6 +155,21 @@ fn fill(disk: &MemoryDisk, random: &mut fastrand::Rng) -> Result<[std::ops::Rang
         let command = Command::DeclareQueue(declaration);
         host.perform(vec![Effect::Control(ControlInput::Change { command, ticket: None })])?;
     }
+    Ok(host)
+}
+
+fn pack_from(first: u64) -> Pack {
+    let mut pack = PackBuilder::default();
+    for number in first..first + PACK {
+        let body = [MARK, &number.to_be_bytes(), &[0; 400]].concat();
+        pack.push(&Parts { body: &body, properties: &[0, 0], ..Parts::default() });
+    }
+    pack.finish()
+}
+
+/// For each kind, the numbers that its queue holds. Each kind has a range of its own.
+fn fill(disk: &MemoryDisk, random: &mut fastrand::Rng) -> Result<[std::ops::Range<u64>; 3]> {
+    let mut host = declare(disk)?;
     let mut held = [0..0, 10_000..10_000, 20_000..20_000];
     for _ in 0..random.u32(20..250) {
         let index = random.usize(..3);
@@ -158,13 +177,8 @@ fn fill(disk: &MemoryDisk, random: &mut fastrand::Rng) -> Result<[std::ops::Rang
         if KINDS[index] != QueueKind::Stream && random.u8(..3) == 0 {
             numbers.start += u64::from(host.take(queue)?.is_some());
         } else {
-            let mut pack = PackBuilder::default();
-            for number in numbers.end..numbers.end + PACK {
-                let body = [MARK, &number.to_be_bytes(), &[0; 400]].concat();
-                pack.push(&Parts { body: &body, properties: &[0, 0], ..Parts::default() });
-            }
+            host.request(queue, Op::Publish(pack_from(numbers.end)))?;
             numbers.end += PACK;
-            host.request(queue, Op::Publish(pack.finish()))?;
         }
         host.tick()?;
     }
@@ -295,4 +309,109 @@ fn a_salvage_that_loses_power_at_any_step_can_be_repeated() {
             assert_eq!(Host::start(&disk).unwrap().drain().unwrap(), expected, "step {step}");
         }
     }
+}
+
+fn drain_one(disk: &MemoryDisk, kind: QueueKind) -> Result<Vec<u64>> {
+    Ok(Host::start(disk)?.drain()?.remove(&("/".to_owned(), kind_name(kind).to_owned())).unwrap())
+}
+
+/// Four pages of a backup, with one pack in each.
+fn pages(queue: QueueId, kind: QueueKind) -> Result<Vec<Restore>> {
+    let (mut source, mut pages) = (declare(&MemoryDisk::default())?, Vec::new());
+    for page in 0..4 {
+        let pack = pack_from(page * PACK);
+        let piece = |message| Piece::Message { message, expires_at: None, handling: Handling::default() };
+        let mut pieces: Vec<Piece> = pack.messages().map(piece).collect();
+        if kind == QueueKind::Stream {
+            source.request(queue, Op::Publish(pack))?;
+            source.tick()?;
+            pieces = vec![Piece::Chunk(source.logs[&queue].read(page * PACK, 1)?.remove(0).record)];
+        }
+        pages.push(Restore { backup: 1, first: page * pieces.len() as u64, pieces });
+    }
+    Ok(pages)
+}
+
+#[test]
+fn restored_pages_behind_a_damaged_one_are_kept_and_the_restore_goes_on() -> Result<()> {
+    for ((queue, kind), lost) in (1..).map(QueueId).zip(KINDS).flat_map(|it| [(it, 0), (it, 1)]) {
+        let (disk, pages) = (MemoryDisk::default(), pages(queue, kind)?);
+        let restore = |mut host: Host, pages: &[Restore]| {
+            for page in pages {
+                host.request(queue, Op::Restore(page.clone()))?;
+                host.tick()?;
+            }
+            host.node.writer.rest().map(drop)
+        };
+        restore(declare(&disk)?, &pages[..3])?;
+        let wanted = [MARK, &(lost * PACK).to_be_bytes()].concat();
+        for (name, bytes) in contents(&disk) {
+            if let Some(position) = bytes.windows(wanted.len()).position(|it| it == wanted) {
+                disk.open(&name).unwrap().write(position as u64, b"?").unwrap();
+            }
+        }
+
+        let report = salvage(&disk, REAL)?;
+        let fate = report.queues.iter().find(|it| it.kind == kind).unwrap();
+        assert_eq!(fate.saved, 2 * PACK, "{report}");
+        if kind == QueueKind::Stream {
+            assert_eq!(fate.lost, Vec::from_iter((lost == 1).then_some(PACK..2 * PACK)), "{report}");
+        } else {
+            assert_eq!(fate.log_loss, Some(PACK), "{report}");
+        }
+        restore(Host::start(&disk)?, &pages)?;
+        let expected = Vec::from_iter((0..4 * PACK).filter(|number| number / PACK != lost));
+        assert_eq!(drain_one(&disk, kind)?, expected, "{report}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_node_whose_log_shows_a_peer_after_a_loss_is_not_taken_for_a_lone_one() -> Result<()> {
+    #[derive(serde::Serialize)]
+    struct Proposal {
+        origin: Incarnation,
+        serial: u64,
+        command: Command,
+    }
+    let whole = MemoryDisk::default();
+    let me = declare(&whole)?.node.me;
+    let proposal = |node| {
+        let command = Command::PutVhost(Default::default());
+        codec::encode(&Proposal { origin: Incarnation { node, ..me }, serial: 1_000, command })
+    };
+    for (changes_members, data, verdict) in [
+        (false, proposal(me.node), Verdict::Repaired),
+        (false, proposal(NodeId::from_random(99)), Verdict::Refused),
+        (true, Vec::new(), Verdict::Refused),
+    ] {
+        let disk = copy(&whole);
+        let entries = vec![LogEntry { index: 1_000, term: 9, changes_members, data: data.into() }];
+        let record = codec::encode(&Record::Append { group: METADATA, vote: Vote::default(), entries });
+        let mut log = wal::replay(&disk, |_, _| Ok(()))?.resume(Arc::new(disk.clone()), 4_096, 1)?;
+        log.append([&(record.len() as u32).to_le_bytes()[..], &record])?;
+        log.seal()?;
+        assert_eq!(salvage(&disk, Options { detach: false, ..REAL })?.verdict, verdict);
+    }
+    Ok(())
+}
+
+#[test]
+fn messages_that_have_moved_to_an_unlisted_segment_are_found_there() -> Result<()> {
+    let (disk, queue) = (MemoryDisk::default(), QueueId(1));
+    let mut host = declare(&disk)?;
+    for pack in 0..120 {
+        host.request(queue, Op::Publish(pack_from(pack * PACK)))?;
+        host.tick()?;
+    }
+    host.node.writer.rest()?;
+    let moved = |segment: SegmentId| SegmentId { serial: segment.serial + 1_000, ..segment }.to_string();
+    let segments = segment::list(&disk)?;
+    segments.iter().for_each(|&segment| disk.rename(&segment.to_string(), &moved(segment)).unwrap());
+
+    let report = salvage(&disk, REAL)?;
+    assert_eq!((&report.verdict, report.queues[0].lost_count()), (&Verdict::Repaired, 0), "{report}");
+    assert_eq!(drain_one(&disk, QueueKind::Classic)?, Vec::from_iter(0..120 * PACK));
+    assert!(segments.into_iter().all(|it| disk.size(&format!("damaged-1.{}", moved(it))).is_ok()));
+    Ok(())
 }

@@ -54,6 +54,11 @@ impl Topology {
     pub fn lone_node(&self, known: Option<NodeId>) -> Option<NodeId> {
         let saved = self.trail.saved.as_ref().filter(|it| !it.removed && !self.salvaged.has_admitted)?;
         let nodes: Vec<NodeId> = self.metadata().roster().nodes().map(|node| node.info.id).collect();
+        // The entry that admitted a peer may be the one that is lost.
+        let has_stranger = self.salvaged.later_proposers.iter().any(|node| !nodes.contains(node));
+        if has_stranger || self.trail.later_changes_members() {
+            return None;
+        }
         match nodes[..] {
             [node] if known.is_none_or(|me| me == node) && saved.group.members().all().next().is_some() => {
                 Some(node)

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Facts, Handling, History, MessageStore, Queue, Refusal, Reply};
+use super::{DeathReason, Facts, Handling, History, MessageStore, Queue, Refusal, Reply};
 use crate::backup::{BackupId, Piece};
 use crate::ids::Millis;
 use crate::message::Message;
@@ -69,39 +69,93 @@ impl Queue {
         handling: Handling,
         store: &mut S,
     ) -> Result<bool, S::Error> {
-        let parts = message.parts();
-        let facts = Facts {
-            body_size: parts.body.len() as u32,
+        let facts = self.restored_facts(message, expires_at, handling);
+        if self.reason_to_hold(handling).is_none() {
+            if self.would_drop_for(&facts) {
+                self.flow(store)?;
+            }
+            if self.would_drop_for(&facts) || !self.admits(&facts, store)? {
+                return Ok(false);
+            }
+        }
+        self.put_restored(message, facts, handling, store);
+        Ok(true)
+    }
+
+    fn restored_facts(&self, message: &Message, expires_at: Option<Millis>, handling: Handling) -> Facts {
+        Facts {
+            body_size: message.parts().body.len() as u32,
             stored_size: message.as_bytes().len() as u32,
             failures: if self.is_quorum() { handling.failures } else { 0 },
             expires_at: expires_at.filter(|&at| at < Millis::MAX),
-        };
-        // With nowhere to go, a dead letter is better off ready than dropped.
-        if let Some(reason) = handling.held.filter(|_| self.settings.dead_letter.is_some()) {
+        }
+    }
+
+    /// With nowhere to go, a dead letter is better off ready than dropped.
+    fn reason_to_hold(&self, handling: Handling) -> Option<DeathReason> {
+        handling.held.filter(|_| self.settings.dead_letter.is_some())
+    }
+
+    fn put_restored(
+        &mut self,
+        message: &Message,
+        facts: Facts,
+        handling: Handling,
+        store: &mut impl MessageStore,
+    ) {
+        if let Some(reason) = self.reason_to_hold(handling) {
             let mut item = self.backlog.bypass(facts, message.clone(), store);
             item.history.failures = facts.failures;
             self.dead_letter(item, reason, store);
-            return Ok(true);
-        }
-        if self.would_drop_for(&facts) {
-            self.flow(store)?;
-        }
-        if self.would_drop_for(&facts) || !self.admits(&facts, store)? {
-            return Ok(false);
+            return;
         }
         // A quorum queue puts these ahead of every priority.
         if let Some(returns) = handling.acquired.filter(|_| self.is_quorum()) {
             let mut item = self.backlog.bypass(facts, message.clone(), store);
             item.history = History { redelivered: true, returns, failures: facts.failures };
             self.backlog.put_back(item, self.settings.kind);
-            return Ok(true);
+            return;
         }
-        let priority = self.priority_of(parts.priority);
+        let priority = self.priority_of(message.parts().priority);
         self.backlog.push(priority, facts, message.clone(), store);
         if handling.delivered {
             self.backlog.suspect(priority);
         }
-        Ok(true)
+    }
+
+    /// For salvage: gives up the pieces that come before these, so that these are due.
+    pub(super) fn pass_lost_pieces(&mut self, &Restore { backup, first, .. }: &Restore) {
+        // Salvage leaves acks out, so a queue that was empty may not seem so.
+        let may_begin = self.stream.is_none() || self.is_empty();
+        match &mut self.restored {
+            Some(progress) if progress.backup == backup => progress.taken = progress.taken.max(first),
+            restored if may_begin => *restored = Some(Progress { backup, taken: first, next_offset: 0 }),
+            _ => {}
+        }
+    }
+
+    /// For salvage: no limit refuses a message, but none is pushed out. Returns how many that leaves out.
+    pub(super) fn restore_after_loss(&mut self, restore: &Restore, store: &mut impl MessageStore) -> u64 {
+        let before = self.restored;
+        self.pass_lost_pieces(restore);
+        let Ok((mut progress, due)) = self.resume(restore) else {
+            self.restored = before;
+            return 0;
+        };
+        let mut taken = 0;
+        for piece in due {
+            let &Piece::Message { ref message, expires_at, handling } = piece else { break };
+            let facts = self.restored_facts(message, expires_at, handling);
+            if self.reason_to_hold(handling).is_none() && self.would_drop_for(&facts) {
+                break;
+            }
+            self.put_restored(message, facts, handling, store);
+            taken += 1;
+        }
+        progress.taken = progress.taken.saturating_add(taken);
+        // What found no room stays due, for the restore to bring when it is run again.
+        self.restored = if taken > 0 { Some(progress) } else { before };
+        due.len() as u64 - taken
     }
 
     fn would_drop_for(&self, facts: &Facts) -> bool {
@@ -120,7 +174,8 @@ impl Queue {
         if let Some(stream) =
             self.stream.as_mut().filter(|it| it.extent.bounds().next == progress.next_offset)
         {
-            progress.taken += due.iter().take_while(|piece| stream.restore(piece, settings)).count() as u64;
+            let taken = due.iter().take_while(|piece| stream.restore(piece, settings)).count();
+            progress.taken = progress.taken.saturating_add(taken as u64);
             progress.next_offset = stream.extent.bounds().next;
         }
         self.restored = Some(progress);

@@ -3,6 +3,7 @@
 
 use super::store::{FIRST_BYPASS_ID, priority_of};
 use super::*;
+use crate::backup::Piece;
 use crate::message::Message;
 use crate::stream::StreamOp;
 
@@ -82,32 +83,37 @@ impl Queue {
     }
 
     /// Applies an entry that follows lost ones. An ack names its message by counting deliveries, so it
-    /// might now name another: only settings, publishes and a stream's stored offsets are taken.
+    /// might now name another: only settings, publishes, restored pages and a stream's stored offsets are
+    /// taken. Returns how many restored messages found no room.
     pub fn apply_after_loss<S: MessageStore>(
         &mut self,
         entry: &Entry,
         store: &mut S,
-    ) -> Result<(), S::Error> {
+    ) -> Result<u64, S::Error> {
         self.now = self.now.max(entry.at);
         let batch = match &entry.command {
             Command::Batch(batch) => batch,
             Command::Configure { settings, metadata_index } => {
                 self.configure(settings, *metadata_index, store);
-                return Ok(());
+                return Ok(0);
             }
-            _ => return Ok(()),
+            _ => return Ok(0),
         };
         if self.origins.boot_of(batch.origin.node).is_none_or(|boot| boot < batch.origin.boot) {
             self.origins.begin(batch.origin);
         }
         let Some(origin) = self.origins.get_mut(batch.origin).filter(|it| it.applied < batch.sequence) else {
-            return Ok(());
+            return Ok(0);
         };
         origin.applied = batch.sequence;
         if self.stream.is_some() {
+            if let Some(restore) = entry.restores().next() {
+                self.pass_lost_pieces(restore);
+            }
             self.apply_to_stream(batch);
-            return Ok(());
+            return Ok(0);
         }
+        let left_out = entry.restores().map(|restore| self.restore_after_loss(restore, store)).sum();
         // The queue is longer than it was, and must not refuse what it once confirmed.
         let overflow = std::mem::replace(&mut self.settings.overflow, Overflow::DropHead);
         let published = batch.ops.iter().try_for_each(|op| match op {
@@ -115,7 +121,7 @@ impl Queue {
             _ => Ok(()),
         });
         self.settings.overflow = overflow;
-        published
+        published.map(|()| left_out)
     }
 }
 
@@ -124,14 +130,26 @@ impl Entry {
         if let Command::Batch(batch) = &self.command { &batch.ops } else { &[] }
     }
 
-    /// What the entry publishes to a queue that is no stream.
+    fn restores(&self) -> impl Iterator<Item = &Restore> {
+        self.ops().iter().filter_map(|op| if let Op::Restore(restore) = op { Some(restore) } else { None })
+    }
+
+    fn pieces(&self) -> impl Iterator<Item = &Piece> {
+        self.restores().flat_map(|restore| &restore.pieces)
+    }
+
+    /// What the entry publishes or restores to a queue that is no stream.
     pub fn messages(&self) -> impl Iterator<Item = Message> + '_ {
         let packs =
             self.ops().iter().filter_map(|op| if let Op::Publish(pack) = op { Some(pack) } else { None });
-        packs.flat_map(|pack| pack.messages())
+        let restored = self.pieces().filter_map(|piece| match piece {
+            Piece::Message { message, .. } => Some(message.clone()),
+            _ => None,
+        });
+        restored.chain(packs.flat_map(|pack| pack.messages()))
     }
 
-    /// How many messages it publishes to a stream.
+    /// How many messages it publishes or restores to a stream.
     pub fn appended(&self) -> u64 {
         let count = |op: &Op| match op {
             Op::Stream(StreamOp::Append { messages, .. }) => {
@@ -139,6 +157,7 @@ impl Entry {
             }
             _ => 0,
         };
-        self.ops().iter().map(count).sum()
+        let restored = self.pieces().filter(|piece| piece.is_for_stream()).map(Piece::messages);
+        self.ops().iter().map(count).chain(restored).sum()
     }
 }

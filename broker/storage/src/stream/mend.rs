@@ -85,8 +85,10 @@ impl Log {
             })?;
         }
         mender.fill_to(bounds.next)?;
-        let renumbered_from = later.first().map(|_| mender.log.bounds().next);
+        let mut renumbered_from = None;
         for record in later {
+            mender.skip_to(record.chunk().first_offset())?;
+            renumbered_from.get_or_insert(mender.log.bounds().next);
             let record = record.moved_to(mender.log.bounds().next);
             mender.put(Placed { segment: mender.segment, record })?;
         }
@@ -117,6 +119,20 @@ impl Mender<'_> {
         }
         self.fill_to(first)?;
         self.append(placed.record)
+    }
+
+    /// Only a chunk from a backup can lie past the end, and the offsets that it came with are its own.
+    fn skip_to(&mut self, offset: u64) -> Result<()> {
+        match self.log.bounds().next {
+            // The stream that was backed up may have begun anywhere.
+            0 => {
+                self.log.trim(offset);
+                self.segment = offset;
+                Ok(())
+            }
+            next if offset.saturating_sub(next) <= u32::MAX.into() => self.fill_to(offset),
+            _ => Ok(()),
+        }
     }
 
     fn fill_to(&mut self, end: u64) -> Result<()> {

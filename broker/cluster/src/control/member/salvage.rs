@@ -1,6 +1,9 @@
 //! The metadata of a directory that is being salvaged.
 
+use std::collections::BTreeSet;
+
 use warren_core::codec;
+use warren_core::ids::NodeId;
 use warren_core::metadata::{Command, Metadata};
 use warren_core::roster::RosterChange;
 use warren_storage::Result;
@@ -14,6 +17,8 @@ pub struct SalvagedMetadata {
     pub skipped: u64,
     /// One of them admitted a node.
     pub has_admitted: bool,
+    /// The nodes whose changes follow a loss.
+    pub later_proposers: BTreeSet<NodeId>,
 }
 
 impl SalvagedMetadata {
@@ -37,6 +42,7 @@ impl SalvagedMetadata {
     /// queue's number, and so its messages: only changes that go by names are then applied.
     pub fn apply(&mut self, entry: &[u8], follows_loss: bool) -> Result<()> {
         let Proposal { origin, serial, command } = codec::decode(entry).map_err(damaged)?;
+        self.later_proposers.extend(follows_loss.then_some(origin.node));
         let latest = self.state.latest.entry(origin.node).or_default();
         if (origin.boot, serial) <= *latest {
             return Ok(());

@@ -153,3 +153,42 @@ fn a_stream_keeps_its_offsets_and_takes_nothing_behind_a_publisher() {
     assert_eq!(rig.fill(1, 3, &[chunk(200)]), Reply::Restored(3));
     assert_eq!(bounds(&rig), 90..92);
 }
+
+#[test]
+fn a_restart_repeats_no_id_and_a_queue_that_began_again_is_read_whole() {
+    let mut rig = with_messages(Settings::default(), 3);
+    let earlier = rig.queue.mark();
+    let fresh = |rig: &Rig| rig.queue.mark().since(&earlier).into_iter().flatten().count();
+    rig.apply(Command::Restart { epoch: 2 });
+    assert_eq!(fresh(&rig), 0);
+    rig.send(publish(3, Parts::default()));
+    assert_eq!(fresh(&rig), 1);
+
+    for (epoch, count) in [((1 << 32) + 1, 5), (2, 2)] {
+        let mut other = with_messages(Settings::default(), count);
+        other.apply(Command::Restart { epoch });
+        assert_eq!(fresh(&other), count as usize);
+    }
+}
+
+#[test]
+fn pages_that_follow_a_loss_are_taken_once_and_push_no_message_out() {
+    let pieces = with_messages(Settings::default(), 8).pieces();
+    for (overflow, kept, left_out) in
+        [(Overflow::RejectPublish, &[0, 1, 4, 5, 6, 7][..], 0), (Overflow::DropHead, &[0, 1, 4, 5, 6], 1)]
+    {
+        let mut rig = Rig::new(Settings { overflow, max_length: Some(5), ..Settings::default() });
+        rig.fill(1, 0, &pieces[..2]);
+        let mut lacking = 0;
+        for (sequence, first) in [(3, 4), (4, 4), (5, 6)] {
+            let restore = Restore { backup: 1, first: first as u64, pieces: pieces[first..][..2].to_vec() };
+            let command = Command::Batch(rig.batch(sequence, vec![Op::Restore(restore)]));
+            let entry = Entry { at: 1, command };
+            assert_eq!(entry.messages().count(), 2);
+            let Ok(count) = rig.queue.apply_after_loss(&entry, &mut rig.store);
+            lacking += count;
+        }
+        assert_eq!((&names(&rig.pieces())[..], lacking), (kept, left_out));
+        assert_eq!(rig.queue.mark().restored.map(|it| it.taken), Some(8 - left_out));
+    }
+}
