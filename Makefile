@@ -25,7 +25,9 @@ demo: $(VENV)/installed ## Start a cluster, apply the orders example, send a mes
 	e2e/cluster up
 	e2e/cluster exec $(VENV)/bin/python e2e/demo.py
 
-test: tools lint cargo-tests sim-tests client-tests suite-tests chaos-tests e2e ## Everything: linters, Rust, client, fault and Kubernetes tests
+test: tools lint build $(VENV)/installed ## Everything: linters, Rust, client, fault and Kubernetes tests
+	scripts/side-by-side 'cargo-tests sim-tests chaos-tests' 'client-tests suite-tests'
+	$(MAKE) e2e
 
 bench: ## Measure Warren beside RabbitMQ
 	broker/bench/run $(ARGS)

@@ -107,7 +107,9 @@ impl Session {
             let unanswered =
                 unsent.find_map(|it| if let Output::Reply { batch, .. } = it { Some(*batch) } else { None });
             let answered = unanswered.map_or(safe, |batch| safe.min(batch - 1));
-            let confirmed = Some(answered).filter(|_| may_confirm && self.told < Some(answered));
+            // Even a node that can be confirmed nothing must hear who leads, and in which epoch, or its
+            // consumers could not drain the queue.
+            let confirmed = Some(if may_confirm { answered } else { 0 }).filter(|&it| self.told < Some(it));
             if notices.is_empty() && confirmed.is_none() {
                 return Ok(());
             }
