@@ -108,9 +108,9 @@ fn arguments(role: Role, random: &mut fastrand::Rng) -> Table {
             arguments.insert("x-overflow", "reject-publish");
         }
         match random.u8(..6) {
-            0 => _ = arguments.insert("x-single-active-consumer", true),
-            1 => _ = arguments.insert("x-consumer-timeout", 2_000),
-            2 => _ = arguments.insert("x-consumer-disconnected-timeout", 1_000),
+            0 => arguments.insert("x-single-active-consumer", true),
+            1 => arguments.insert("x-consumer-timeout", 2_000),
+            2 => arguments.insert("x-consumer-disconnected-timeout", 1_000),
             3 => {
                 arguments.insert("x-delayed-retry-type", "all");
                 arguments.insert("x-delayed-retry-min", 500);
