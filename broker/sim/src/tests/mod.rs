@@ -52,7 +52,8 @@ fn the_guarantees_hold_through_every_fault() {
     if seeds().count() == 1 {
         let story = tracing_subscriber::fmt().without_time().with_target(false).with_test_writer().finish();
         let outcome = tracing::subscriber::with_default(story, || run(seeds().start));
-        return outcome.err().into_iter().for_each(|violation| panic!("{violation}"));
+        outcome.unwrap_or_else(|violation| panic!("{violation}"));
+        return;
     }
     let outcomes = run_all(seeds());
     let summaries: Vec<&Summary> = outcomes.values().flatten().collect();
