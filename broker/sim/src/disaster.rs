@@ -57,10 +57,16 @@ pub fn lose_one_disk(world: &mut World, operator: &mut Operator, host: usize) ->
         return None;
     }
     if plain.kind == QueueKind::Classic && plain.placement.on(node).is_some() {
-        let is_home = plain.placement.replicas.len() == 1;
-        if is_home && process.leads(plain.id) {
+        let is_home = plain.placement.replicas.len() == 1 && process.leads(plain.id);
+        // A move is over once the group has let the old home go, which the metadata hears a moment later.
+        let mut reports = process.node.shards.iter().flat_map(|it| it.reports(Some(plain.id)));
+        let has_arrived =
+            plain.placement.replicas.iter().any(|it| it.stage == Stage::Leaving && it.id.node() != node)
+                && reports.any(|it| it.voters == [node]);
+        if is_home || has_arrived {
             world.history.lose_classic(&held(&process.replica(plain.id)?));
-        } else {
+        }
+        if !is_home {
             // In the middle of a move, the queue goes on from its other copy.
             let others = world
                 .processes()
