@@ -2,14 +2,17 @@
 
 import os
 import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from pika import spec
 
 from harness import flood
-from harness.capped import MIB, capped_cluster
+from harness.capped import CAP, MIB, capped_cluster, capped_node
+from harness.cgroup import memory_cgroup
 from harness.flood import Batch, Consumer
 from harness.management import Management
 from harness.stream_wire import Code, Key, StreamWire
@@ -20,6 +23,7 @@ pytestmark = [pytest.mark.differs, pytest.mark.patience(1800)]
 KINDS = ("classic", "quorum", "stream")
 LARGEST = 16 * MIB
 BACKLOG_BYTES = int(os.environ.get("WARREN_BACKLOG_MEGABYTES", "5000")) * 1_000_000
+BACKUP_BYTES = 1_000_000_000
 LONG = pytest.mark.long
 
 
@@ -161,3 +165,30 @@ def test_a_backlog_far_larger_than_memory_survives_a_restart(cluster, kind):
         consumer.close()
     cluster[0].restart()
     drain_all(cluster, held + batches)
+
+
+@LONG
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_backlog_far_larger_than_memory_is_backed_up_and_restored(tmp_path, kind):
+    sizes = (4096, 65_536, LARGEST)
+    batches = [Batch(kind, turn, -(-BACKUP_BYTES // len(sizes) // it), it) for turn, it in enumerate(sizes)]
+    for verb in ("backup", "restore"):
+        (tmp_path / verb).mkdir()
+        with capped_node(tmp_path / verb) as node, memory_cgroup(CAP) as cgroup:
+            if verb == "backup":
+                declare([node], kind)
+                publish_all([node], batches)
+            node.peak_memory = 0
+            program = Path(os.environ["WARREN_BIN"]).with_name("warrenctl")
+            words = [program, "--url", f"http://{node.node.http}", verb, tmp_path / "file"]
+            child = subprocess.Popen([*cgroup.launcher, *words], stdout=subprocess.DEVNULL)
+            _, status, usage = os.wait4(child.pid, 0)
+            child.returncode = os.waitstatus_to_exitcode(status)
+            assert child.returncode == 0
+            print(
+                f"\n{verb} of {kind}: node {node.peak_memory // MIB} MiB, warrenctl {usage.ru_maxrss >> 10} MiB"
+            )
+            if verb == "restore":
+                drain_all([node], batches)
+        shutil.rmtree(node.data_dir)
+    (tmp_path / "file").unlink()

@@ -304,11 +304,15 @@ impl Control {
         Heartbeat { applied, closing: self.closing, vitals: self.vitals }
     }
 
-    /// To the roster, and to any newer member that this node has heard from but not of.
+    /// To the roster, and to any newer member that this node has heard from but not of. A node that is still
+    /// joining has no roster, and calls the founders: nobody calls a node that has been removed.
     fn send_heartbeats(&mut self) {
         let Some(member) = self.member.as_ref().filter(|member| !member.removed) else { return };
         let listed = member.metadata().roster().nodes().map(|node| node.info.id);
         let mut peers: Vec<NodeId> = listed.chain(self.detector.contacts.reachable()).collect();
+        if member.boot_of(self.me.node).is_none() {
+            peers.extend(member.charter.founders.iter().map(|founder| founder.id));
+        }
         peers.retain(|&node| node != self.me.node && !member.is_former(node));
         peers.sort_unstable();
         peers.dedup();

@@ -127,14 +127,10 @@ impl Peers {
     /// restarted pod back in contact while DNS still has its old address.
     fn addresses(&self, runtime: &Runtime, node: NodeId) -> Vec<String> {
         let Some(Sighting { advertised, source }) = self.sightings().get(&node).cloned() else {
-            return runtime
-                .metadata
-                .load()
-                .roster()
-                .get(node)
-                .map(|it| it.info.address.clone())
-                .into_iter()
-                .collect();
+            let (metadata, charter) = (runtime.metadata.load(), runtime.status.borrow().charter.clone());
+            let as_founder = || charter.as_ref()?.founders.iter().find(|founder| founder.id == node);
+            let info = metadata.roster().get(node).map(|it| &it.info).or_else(as_founder);
+            return info.map(|info| info.address.clone()).into_iter().collect();
         };
         let port = advertised.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
         let seen = port.map(|port| std::net::SocketAddr::new(source, port).to_string());

@@ -6,6 +6,8 @@ use std::process::Stdio;
 use tempfile::TempDir;
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
+use warren_core::backup::{Catalogue, Marked, Page, PageRequest};
+use warren_core::codec;
 
 use crate::harness::{
     Cluster, Kind, Node, Publisher, StreamClient, StreamReader, StreamWriter, assert_log, assert_same, soon,
@@ -113,4 +115,28 @@ async fn a_backup_and_a_restore_each_outlive_a_leader() {
     target[0].restart().await;
     succeeds(restore).await;
     assert_same(&target[2].client().await.drain("orders").await, 0..200);
+}
+
+/// A mark is taken at the leader, which is ahead of the fence before it. A follower that had only
+/// passed that fence would take the newest messages for consumed, and the backup would lack them.
+#[tokio::test]
+async fn a_follower_that_answers_has_every_message_that_was_marked() {
+    let cluster = Cluster::start(3).await;
+    cluster[0].client().await.declare("orders", Kind::Quorum).await;
+    let (leader, follower) = (cluster[0].api(), cluster[1].api());
+    let route = |step| warren_api::client::Path::new(["warren", "backup", step]);
+    let Catalogue { queues, .. } =
+        codec::decode(&leader.get_bytes(&route("definitions")).await.unwrap()).unwrap();
+    let queue = queues[0].id;
+    let publisher = Publisher::start(&cluster[0], "orders", 0).await;
+    for _ in 0..40 {
+        publisher.progress().await;
+        let answer = leader.post_bytes(&route("mark"), codec::encode(&queue)).await.unwrap();
+        let Marked { fence, mark } = codec::decode(&answer).unwrap();
+        let end = mark.spans[0].end;
+        let request = PageRequest { queue, fence, span: end - 1..end, only_dead_letters: false };
+        let answer = follower.post_bytes(&route("page"), codec::encode(&request)).await.unwrap();
+        assert_eq!(codec::decode::<Page>(&answer).unwrap().pieces.len(), 1);
+    }
+    publisher.finish().await.assert_undisturbed();
 }

@@ -1,6 +1,6 @@
 //! Sequences of faults that are too exact for a few hundred seeds to hit.
 
-use warren_cluster::ControlInput;
+use warren_cluster::{ControlInput, NodeState};
 use warren_core::metadata::{Command, QueueDeclaration};
 use warren_core::roster::Site;
 
@@ -58,4 +58,28 @@ fn an_idle_queue_expires_on_time_after_the_clocks_are_set_back() {
         world.advance(7_000);
         assert!(world.metadata().queue("/", "brief").is_none(), "{kind}");
     }
+}
+
+#[test]
+fn a_node_that_is_removed_before_it_has_the_roster_finds_that_out() {
+    let (world, operator) = &mut three_nodes();
+    let newcomer = 3;
+    world.network.split(0..=newcomer, |host| host == newcomer);
+    operator.grow(world);
+    let state = |world: &World| world.hosts[newcomer].process.as_ref().unwrap().status.state;
+    while state(world) != NodeState::Joining {
+        operator.insist(world);
+        world.advance(100);
+    }
+    world.crash(newcomer, false);
+    world.hosts[newcomer].down_until = u64::MAX;
+    assert!(operator.shrink(world, newcomer));
+    while !world.metadata().roster().is_removed(world.hosts[newcomer].id.unwrap()) {
+        operator.insist(world);
+        world.advance(100);
+    }
+
+    faults::end_all(world);
+    progress::settle(world, operator).unwrap();
+    assert_eq!(state(world), NodeState::Removed);
 }
