@@ -22,21 +22,48 @@ impl Bodies {
     }
 
     pub fn make(&mut self, last: bool) -> &[u8] {
-        let stamp = self.count | if last { LAST } else { 0 };
-        self.bytes[..STAMP_BYTES].copy_from_slice(&stamp.to_be_bytes());
+        Stamp { number: self.count, last }.write(&mut self.bytes);
         self.count += 1;
         &self.bytes
     }
 
     /// Checks that `body` is the next one, and tells whether it is the last.
     pub fn expect(&mut self, body: &[u8]) -> Result<bool> {
-        let expected = self.count;
-        let stamp = u64::from_be_bytes(body.first_chunk().copied().unwrap_or_default());
-        let (number, last) = (stamp & !LAST, stamp & LAST != 0);
+        let stamp = self.read(body)?;
+        stamp.expect(self.count)?;
+        self.count += 1;
+        Ok(stamp.last)
+    }
+
+    /// Checks only that `body` is whole.
+    #[inline]
+    pub fn read(&self, body: &[u8]) -> Result<Stamp> {
+        let bits = u64::from_be_bytes(body.first_chunk().copied().unwrap_or_default());
+        let stamp = Stamp { number: bits & !LAST, last: bits & LAST != 0 };
+        let whole = body.get(STAMP_BYTES..) == self.bytes.get(STAMP_BYTES..);
+        ensure!(whole, "message {} is damaged", stamp.number);
+        Ok(stamp)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Stamp {
+    pub number: u64,
+    pub last: bool,
+}
+
+impl Stamp {
+    pub fn write(self, body: &mut [u8]) {
+        let bits = self.number | if self.last { LAST } else { 0 };
+        body[..STAMP_BYTES].copy_from_slice(&bits.to_be_bytes());
+    }
+
+    #[inline]
+    pub fn expect(self, expected: u64) -> Result<()> {
+        let number = self.number;
         ensure!(number <= expected, "message {expected} is lost or late: {number} came in its place");
-        ensure!(number == expected, "message {number} came twice");
-        ensure!(body == self.make(last), "message {number} is damaged");
-        Ok(last)
+        ensure!(number == expected, "message {number} came twice, or to the wrong queue");
+        Ok(())
     }
 }
 
@@ -58,7 +85,10 @@ mod tests {
         check(|_| (), Ok(&[false, false, true]));
         check(|bodies| drop(bodies.remove(1)), Err("message 1 is lost or late: 2 came in its place"));
         check(|bodies| bodies.swap(0, 1), Err("message 0 is lost or late: 1 came in its place"));
-        check(|bodies| bodies.insert(1, bodies[0].clone()), Err("message 0 came twice"));
+        check(
+            |bodies| bodies.insert(1, bodies[0].clone()),
+            Err("message 0 came twice, or to the wrong queue"),
+        );
         check(|bodies| bodies[1][15] ^= 1, Err("message 1 is damaged"));
         check(|bodies| bodies[0].truncate(3), Err("message 0 is damaged"));
     }

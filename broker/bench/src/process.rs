@@ -12,6 +12,15 @@ pub fn cpu_seconds(process: impl Display) -> Result<f64> {
     Ok(read(process, "stat", ticks)? as f64 / TICKS_PER_SECOND)
 }
 
+pub fn resident_bytes(pid: u32) -> Result<u64> {
+    Ok(read(pid, "status", |status| number_after("VmRSS:", status))? << 10)
+}
+
+/// The most that has ever been resident.
+pub fn peak_resident_bytes(pid: u32) -> Result<u64> {
+    Ok(read(pid, "status", |status| number_after("VmHWM:", status))? << 10)
+}
+
 /// Resident memory that no file backs.
 pub fn anonymous_bytes(pid: u32) -> Result<u64> {
     Ok(read(pid, "status", |status| number_after("RssAnon:", status))? << 10)

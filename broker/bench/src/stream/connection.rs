@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use bytes::{Buf, BufMut};
 
-use crate::connection::Login;
+use crate::amqp::Login;
 use crate::socket::Socket;
 
 pub const PUBLISH: u16 = 2;
@@ -24,8 +24,6 @@ const RESPONSE: u16 = 0x8000;
 const OK: u16 = 1;
 
 const FRAME_MAX: u32 = 1 << 20;
-/// A chunk may be larger than the frame limit.
-const READ_BUFFER: usize = 16 << 20;
 
 #[derive(Clone, Copy)]
 pub enum Start {
@@ -40,7 +38,7 @@ pub struct Connection {
 
 impl Connection {
     pub fn open(address: &str, login: &Login) -> Result<Self> {
-        let mut this = Self { socket: Socket::connect(address, READ_BUFFER)? };
+        let mut this = Self { socket: Socket::connect(address)? };
         this.call(PEER_PROPERTIES, |out| out.put_u32(0))?;
         this.call(SASL_HANDSHAKE, |_| ())?;
         this.call(SASL_AUTHENTICATE, |out| {

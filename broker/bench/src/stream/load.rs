@@ -5,8 +5,8 @@ use bytes::{Buf, BufMut};
 use warren_protocol::stream::ChunkHeader;
 
 use super::connection::{CONFIRM, Connection, DELIVER, PUBLISH, Start};
+use super::{BODY_BYTES, UNCONFIRMED};
 use crate::body::Bodies;
-use crate::scenario::Scenario;
 
 /// Messages in a frame: the default of the Java, Go and Rust clients.
 const BATCH: u64 = 100;
@@ -16,17 +16,12 @@ const DATA_SECTION: [u8; 4] = [0x00, 0x53, 0x75, 0xb0];
 const CREDIT: u16 = 256;
 
 /// Publishes until `enough` says so of the number sent, and returns how many messages once all are confirmed.
-pub fn write(
-    connection: &mut Connection,
-    scenario: &Scenario,
-    stream: &str,
-    enough: impl Fn(u64) -> bool,
-) -> Result<u64> {
+pub fn write(connection: &mut Connection, stream: &str, enough: impl Fn(u64) -> bool) -> Result<u64> {
     connection.declare_publisher(stream)?;
-    let mut bodies = Bodies::new(scenario.body_bytes);
+    let mut bodies = Bodies::new(BODY_BYTES);
     let (mut confirmed, mut finished) = (0, false);
     while !finished || confirmed < bodies.count() {
-        while !finished && bodies.count() + BATCH - confirmed <= scenario.unconfirmed as u64 {
+        while !finished && bodies.count() + BATCH - confirmed <= UNCONFIRMED as u64 {
             finished = enough(bodies.count() + BATCH);
             connection.send(PUBLISH, |out| put_batch(out, &mut bodies, finished));
             if connection.socket.output.len() >= WRITE_BYTES {
@@ -64,17 +59,16 @@ fn put_batch(out: &mut Vec<u8>, bodies: &mut Bodies, is_last: bool) {
 /// Reads the whole stream, and fails unless it has `written` messages, each once, whole and in order.
 pub fn replay(
     connection: &mut Connection,
-    scenario: &Scenario,
     stream: &str,
     written: u64,
     mut observe: impl FnMut(&ChunkHeader),
 ) -> Result<()> {
     connection.subscribe(stream, Start::First, CREDIT)?;
-    let mut bodies = Bodies::new(scenario.body_bytes);
+    let mut bodies = Bodies::new(BODY_BYTES);
     for chunks in 1u64.. {
         let (header, entries) = next_chunk(connection)?;
         observe(&header);
-        if check_entries(entries, scenario.body_bytes, &mut bodies)? {
+        if check_entries(entries, BODY_BYTES, &mut bodies)? {
             break;
         }
         if chunks.is_multiple_of(u64::from(CREDIT / 4)) {

@@ -1,4 +1,4 @@
-//! One run of a stream scenario, on a stream of its own.
+//! The stream scenarios. Each round has a stream of its own.
 
 mod connection;
 mod load;
@@ -9,32 +9,49 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use self::connection::Connection;
-use crate::publisher;
-use crate::round::{Broker, Round, unique_name};
-use crate::scenario::{Scenario, Timed};
+use crate::amqp::{PERSISTENT, Plan, Publisher, unique_name};
+use crate::bench::{Bench, Round, after};
+use crate::cluster::Cluster;
+
+const BODY_BYTES: usize = 100;
+const UNCONFIRMED: usize = 10_000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Timed {
+    AmqpWrite,
+    Write,
+    Replay,
+}
+
+pub fn run(bench: &mut Bench<'_>, timed: Timed) -> Result<()> {
+    let node = bench.sizes.client_node;
+    bench.rounds(|cluster, duration, figures| {
+        round(cluster, node, timed, duration).map(|round| round.record(figures))
+    })
+}
 
 /// Writes and then replays, which checks what was written. One of the two is timed.
-pub fn round(scenario: &Scenario, timed: Timed, broker: &Broker<'_>, duration: Duration) -> Result<Round> {
-    with_stream(broker, |stream, writer, reader| {
+fn round(cluster: &Cluster, node: usize, timed: Timed, duration: Duration) -> Result<Round> {
+    with_stream(cluster, node, |stream, writer, reader| {
         let end = Instant::now() + duration;
-        let written = broker.measure(|| match timed {
+        let written = Round::measure(cluster, || match timed {
             Timed::AmqpWrite => {
-                let mut amqp = crate::connection::Connection::open(broker.clients, broker.login)?;
-                publisher::prepare(&mut amqp)?;
-                let sent = publisher::run(&mut amqp, scenario, stream.as_bytes(), end)?;
-                amqp.close().map(|()| sent)
+                let plan = Plan::direct(vec![stream.to_owned()], BODY_BYTES, &PERSISTENT);
+                let mut publisher = Publisher::new(cluster.connect(node)?, Some(UNCONFIRMED))?;
+                let sent = publisher.publish_until(&plan, None, after(duration))?;
+                publisher.close().map(|()| sent)
             }
-            Timed::Write | Timed::Replay => load::write(writer, scenario, stream, |_| Instant::now() >= end),
+            Timed::Write | Timed::Replay => load::write(writer, stream, |_| Instant::now() >= end),
         });
         let written = written.context("while publishing")?;
 
-        let mut replay = || load::replay(reader, scenario, stream, written.messages, |_| ());
+        let mut replay = || load::replay(reader, stream, written.messages, |_| ());
         replay().context("while replaying")?;
         if timed != Timed::Replay {
             return Ok(written);
         }
         let end = Instant::now() + duration;
-        broker.measure(|| {
+        Round::measure(cluster, || {
             let mut messages = 0;
             while Instant::now() < end {
                 replay().context("while replaying")?;
@@ -45,16 +62,16 @@ pub fn round(scenario: &Scenario, timed: Timed, broker: &Broker<'_>, duration: D
     })
 }
 
-/// Gives `work` a new stream's name, a connection to its leader, and one for reading.
+/// Gives `work` a new stream's name, a connection to its leader, and one to `reading_node`.
 fn with_stream<T>(
-    broker: &Broker<'_>,
+    cluster: &Cluster,
+    reading_node: usize,
     work: impl FnOnce(&str, &mut Connection, &mut Connection) -> Result<T>,
 ) -> Result<T> {
-    let [home, clients] = broker.stream.context("this scenario needs --stream for each node of --amqp")?;
-    let open = |address| Connection::open(address, broker.login);
-    let (stream, mut owner) = (unique_name()?, open(home)?);
+    let open = |node| Connection::open(cluster.stream_address(node)?, &cluster.login);
+    let (stream, mut owner) = (unique_name(), open(0)?);
     owner.create(&stream)?;
-    let outcome = (|| work(&stream, &mut open(home)?, &mut open(clients)?))();
+    let outcome = (|| work(&stream, &mut open(0)?, &mut open(reading_node)?))();
     let deleted = owner.delete(&stream);
     outcome.and_then(|outcome| deleted.map(|()| outcome))
 }

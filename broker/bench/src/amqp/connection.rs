@@ -10,19 +10,22 @@ use crate::socket::Socket;
 
 pub const CHANNEL: u16 = 1;
 pub const FRAME_MAX: usize = 128 << 10;
-const READ_BUFFER: usize = 4 * FRAME_MAX;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Login {
     #[arg(long, default_value = "guest")]
-    user: String,
+    pub user: String,
     #[arg(long, env = "BROKER_PASSWORD", hide_env_values = true, default_value = "guest")]
-    password: String,
+    pub password: String,
     #[arg(long, default_value = "/")]
     pub vhost: String,
 }
 
 impl Login {
+    pub fn guest() -> Self {
+        Self { user: "guest".into(), password: "guest".into(), vhost: "/".into() }
+    }
+
     pub fn plain_response(&self) -> String {
         format!("\0{}\0{}", self.user, self.password)
     }
@@ -34,7 +37,11 @@ pub struct Connection {
 
 impl Connection {
     pub fn open(address: &str, login: &Login) -> Result<Self> {
-        let mut this = Self { socket: Socket::connect(address, READ_BUFFER)? };
+        Self::over(Socket::connect(address)?, login)
+    }
+
+    pub fn over(socket: Socket, login: &Login) -> Result<Self> {
+        let mut this = Self { socket };
         this.socket.output.extend_from_slice(&PROTOCOL_HEADER[..]);
         this.reply(ConnectionStart::ID)?;
 
@@ -81,6 +88,7 @@ impl Connection {
         Ok(method)
     }
 
+    #[inline]
     pub fn method(&mut self) -> Result<Method<'_>> {
         match Method::decode(self.frame(FrameKind::Method)?)? {
             Method::ConnectionClose(ConnectionClose { reply_code, reply_text, .. })
@@ -102,6 +110,7 @@ impl Connection {
     }
 
     /// Sends what is pending before it waits for the broker.
+    #[inline]
     fn frame(&mut self, expected: FrameKind) -> Result<&[u8]> {
         loop {
             let mut rest = self.socket.unread();
