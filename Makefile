@@ -89,7 +89,7 @@ client-tests: build $(VENV)/installed ## The pika and rstream tests, against bro
 	WARREN_BIN=$(BIN_DIR)/warren $(PYTEST) broker/tests $(ARGS)
 
 limits: release $(VENV)/installed ## Every limit on input under a memory cap, the slow cases included
-	WARREN_BIN=$(RELEASE_DIR)/warren $(PYTEST) broker/tests/test_input_limits.py -m '' $(ARGS)
+	WARREN_BIN=$(RELEASE_DIR)/warren $(PYTEST) broker/tests/limits -m '' $(ARGS)
 
 overload: release $(VENV)/installed ## Nodes with 256 MiB under floods, stalled consumers and a backlog of 5 GB
 	WARREN_BIN=$(RELEASE_DIR)/warren $(PYTEST) broker/tests/test_overload.py -m '' -s $(ARGS)

@@ -13,6 +13,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness.cluster import named_nodes, warren_nodes  # noqa: E402
+from harness.estate import Estate  # noqa: E402
 from harness.management import Management  # noqa: E402
 from harness.streams import Streams  # noqa: E402
 from harness.vhost import Vhost  # noqa: E402
@@ -69,6 +70,12 @@ def show_logs(nodes):
 def vhost(nodes):
     with ExitStack() as cleanup:
         yield Vhost(nodes, cleanup)
+
+
+@pytest.fixture(scope="module")
+def estate(nodes):
+    with ExitStack() as cleanup:
+        yield Estate(nodes, cleanup)
 
 
 @pytest.fixture

@@ -1,14 +1,14 @@
 """Every AMQP method against a user who lacks just the right for it, another vhost's user, and nobody."""
 
 import re
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass
 
 import pytest
 from pika import spec
 from pika.spec import Access, Basic, Channel, Confirm, Connection, Exchange, Queue, Tx
 
-from harness.estate import NOTHING, Estate, all_but, only
+from harness.estate import NOTHING, all_but, only
 from harness.sources import amqp_methods
 from harness.waiting import eventually
 from harness.wire import Wire, plain_login
@@ -136,12 +136,6 @@ OUT_OF_TURN = [
     Tx.RollbackOk(),
 ]
 EVERY_METHOD = [row.method for row in GUARDED] + [it for it, _ in OWN_AFFAIRS] + TOLERATED + OUT_OF_TURN
-
-
-@pytest.fixture(scope="module")
-def estate(nodes):
-    with ExitStack() as cleanup:
-        yield Estate(nodes, cleanup)
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,12 @@
 """Every stream command against a user who lacks just the right for it, another vhost's user, and nobody."""
 
 import struct
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass
 
 import pytest
 
-from harness.estate import NOTHING, Estate, all_but, for_super_stream, only
+from harness.estate import NOTHING, all_but, for_super_stream, only
 from harness.sources import stream_commands
 from harness.stream_wire import FIRST, RESPONSE, Code, Key, StreamWire, sized
 from harness.vhost import EVERYTHING
@@ -77,12 +77,6 @@ OUT_OF_TURN = {
 }
 EVERY_COMMAND = {row.key: (CORRELATION, *row.fields) for row in GUARDED}
 EVERY_COMMAND |= UNANSWERED | BY_ID | OWN_AFFAIRS | OUT_OF_TURN
-
-
-@pytest.fixture(scope="module")
-def estate(nodes):
-    with ExitStack() as cleanup:
-        yield Estate(nodes, cleanup)
 
 
 @pytest.fixture(scope="module")
