@@ -58,13 +58,13 @@ class Disk:
         finally:
             os.close(descriptor)
 
-    async def lose_unsynced(self) -> None:
-        """As a power cut does. Nothing may have a file open."""
-        await asyncio.to_thread(self._shut_down)
+    async def mount_again(self) -> None:
+        """Nothing may have a file open."""
         await command("umount", self.path)
         await self._mount()
 
-    def _shut_down(self) -> None:
+    def lose_unsynced(self) -> None:
+        """As a power cut does. The disk fails everything until it is mounted again."""
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
             # The call stops whichever filesystem the directory is on.

@@ -67,7 +67,9 @@ class Faults:
         await self._strike(f"{'cut the power of' if loses_power else 'kill'} {_names(nodes)}")
         await cluster.kill(nodes)
         if loses_power:
-            await asyncio.gather(*(node.disk.lose_unsynced() for node in nodes))
+            # In two steps: a command started during the first would inherit a descriptor of a disk.
+            await asyncio.gather(*(asyncio.to_thread(node.disk.lose_unsynced) for node in nodes))
+            await asyncio.gather(*(node.disk.mount_again() for node in nodes))
         yield
         for node in nodes:
             node.start()

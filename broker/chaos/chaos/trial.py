@@ -181,4 +181,7 @@ class Trial:
             if not failures:
                 await node.disk.remove()
             elif node.data.exists():
-                shutil.copytree(node.data, self._evidence / node.name)
+                try:
+                    shutil.copytree(node.data, self._evidence / node.name)
+                except shutil.Error:
+                    failures.append(f"the files of {node.name} could not all be kept")
