@@ -4,14 +4,14 @@ import os
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
 from pika import spec
 
 from harness import flood
-from harness.capped import CAP, MIB, capped_cluster, capped_node
+from harness.capped import CAP, MIB, SAMPLE_SECONDS, capped_cluster, capped_node
 from harness.cgroup import memory_cgroup
 from harness.flood import Batch, Consumer
 from harness.management import Management
@@ -181,13 +181,13 @@ def test_a_backlog_far_larger_than_memory_is_backed_up_and_restored(tmp_path, ki
             node.peak_memory = 0
             program = Path(os.environ["WARREN_BIN"]).with_name("warrenctl")
             words = [program, "--url", f"http://{node.node.http}", verb, tmp_path / "file"]
-            child = subprocess.Popen([*cgroup.launcher, *words], stdout=subprocess.DEVNULL)
-            _, status, usage = os.wait4(child.pid, 0)
-            child.returncode = os.waitstatus_to_exitcode(status)
+            child, peak = subprocess.Popen([*cgroup.launcher, *words], stdout=subprocess.DEVNULL), 0
+            while child.returncode is None:
+                peak = max(peak, cgroup.anonymous_bytes())
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(SAMPLE_SECONDS)
             assert child.returncode == 0
-            print(
-                f"\n{verb} of {kind}: node {node.peak_memory // MIB} MiB, warrenctl {usage.ru_maxrss >> 10} MiB"
-            )
+            print(f"\n{verb} of {kind}: node {node.peak_memory // MIB} MiB, warrenctl {peak // MIB} MiB")
             if verb == "restore":
                 drain_all([node], batches)
         shutil.rmtree(node.data_dir)

@@ -163,3 +163,17 @@ def test_queue_defaults_yield_to_arguments_and_policies(vhost, api, client):
     assert (refusal.status, "max-lenght" in refusal.json["reason"]) == (400, True)
     api.put(f"vhosts/{vhost}", {})
     assert client.offer("plain", "b") == "b"
+
+
+def test_a_flood_that_yields_to_a_neighbour_still_arrives_whole(vhost, client):
+    neighbour = vhost.sibling()
+    for each in (vhost, neighbour):
+        each.queue("quorum")
+    light, flood = neighbour.connect(), client.connection.channel()
+    bodies = [b"%04d" % number * 1024 for number in range(1000)]
+    for number, body in enumerate(bodies):
+        if number % 200 == 0:
+            light.publish("q", "a")
+        flood.basic_publish("", "q", body)
+    assert [message.body for message in client.consume("q", auto_ack=True).wait(1000)] == bodies
+    light.expect("q", "aaaaa")

@@ -75,9 +75,15 @@ pub struct Append {
     pub(crate) ends_checkpoint: bool,
     /// The part has something that waits for the checkpoints of a new log file.
     pub(crate) wants_rollover: bool,
+    pub(crate) is_awaited: bool,
 }
 
 impl Append {
+    /// Whether it needs no sync of its own, only its place ahead of later appends.
+    pub fn can_wait(&self) -> bool {
+        !(self.is_awaited || self.ends_checkpoint || self.wants_rollover)
+    }
+
     pub fn size(&self) -> usize {
         self.records.len()
     }

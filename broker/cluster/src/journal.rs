@@ -89,6 +89,7 @@ pub(crate) struct Journal {
     synced: Mark,
     ends_checkpoint: bool,
     wants_rollover: bool,
+    is_awaited: bool,
     /// The groups that have written since the last sync.
     waiting: VecDeque<(Mark, QueueId)>,
 }
@@ -102,18 +103,25 @@ impl Journal {
             synced: 0,
             ends_checkpoint: false,
             wants_rollover: false,
+            is_awaited: false,
             waiting: VecDeque::new(),
         }
     }
 
     /// The record is on disk once the returned mark [`Self::is_synced`].
     pub fn write(&mut self, record: &Record<'_>) -> Mark {
-        self.records.push(record, |parts| (parts.map(<[u8]>::len).sum::<usize>() as u32).to_le_bytes());
+        self.write_unawaited(record);
+        self.is_awaited = true;
         let waiter = (self.open, record.group());
         if self.waiting.back() != Some(&waiter) {
             self.waiting.push_back(waiter);
         }
         self.open
+    }
+
+    /// The record is on disk no later than any that follows it, and otherwise in a moment.
+    pub fn write_unawaited(&mut self, record: &Record<'_>) {
+        self.records.push(record, |parts| (parts.map(<[u8]>::len).sum::<usize>() as u32).to_le_bytes());
     }
 
     /// The checkpoint is on disk once the returned mark [`Self::is_synced`].
@@ -128,6 +136,11 @@ impl Journal {
 
     pub fn is_synced(&self, mark: Mark) -> bool {
         mark <= self.synced
+    }
+
+    /// The groups that wait for a sync, some more than once.
+    pub fn waiting(&self) -> impl Iterator<Item = QueueId> {
+        self.waiting.iter().map(|&(_, group)| group)
     }
 
     /// Returns the groups that were waiting for this.
@@ -148,6 +161,7 @@ impl Journal {
                 records: std::mem::take(&mut self.records),
                 ends_checkpoint: std::mem::take(&mut self.ends_checkpoint),
                 wants_rollover: std::mem::take(&mut self.wants_rollover),
+                is_awaited: std::mem::take(&mut self.is_awaited),
             };
             self.open += 1;
             effects.insert(0, Effect::Append(append));

@@ -218,6 +218,7 @@ impl PackBuilder {
 
     pub fn push(&mut self, parts: &Parts<'_>) {
         let start = self.0.len();
+        self.0.reserve(4 + parts.size());
         self.0.put_u32_le(0);
         parts.write(&mut self.0);
         let length = (self.0.len() - start - 4) as u32;

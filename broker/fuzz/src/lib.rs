@@ -52,7 +52,7 @@ targets! {
     amqp::field_table, table_seeds, 4 * KIB, 3_000;
     amqp::amqp10_value, value_seeds, 4 * KIB, 5_000;
     stream::stream_frames, frame_seeds, 4 * KIB, 10_000;
-    stream::stream_record, record_seeds, 4 * KIB, 5_000;
+    stream::stream_record, record_seeds, 32 * MIB, 5_000;
     stream::sub_entry_batch, batch_seeds, 32 * MIB, 1_000;
     conversion::from_amqp10, record_seeds, 16 * MIB, 3_000;
     conversion::to_amqp10, message_seeds, 64 * KIB, 3_000;

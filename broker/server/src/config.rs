@@ -123,6 +123,11 @@ pub struct Config {
     #[arg(value_parser = clap::value_parser!(u64).range(64 << 10..=1 << 30))]
     pub wal_bytes: u64,
 
+    /// What heavy publishers may have unconfirmed, together, while another vhost has a light one.
+    #[arg(long, env = "WARREN_SHARED_WINDOW_BYTES", default_value_t = 96 << 10, value_name = "BYTES")]
+    #[arg(value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(16 << 10..))]
+    pub shared_window_bytes: usize,
+
     /// How many threads share the queues. The default is the number of CPUs that the node may use.
     #[arg(long, env = "WARREN_SHARDS", default_value_t = system::processors().min(64), value_name = "COUNT")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=256))]

@@ -279,8 +279,11 @@ impl World {
                 self.wake(host, Thread::Shard(shard));
             }
             Effect::Append(append) => {
+                let can_wait = append.can_wait();
                 process.appends.push(append);
-                self.wake(host, Thread::Log);
+                if !can_wait {
+                    self.wake(host, Thread::Log);
+                }
             }
             Effect::Segment { shard, job } => {
                 match job {

@@ -4,6 +4,7 @@
 //! A message that is settled soon never reaches a segment. The store does not count what is live in
 //! a segment; [`Store::collect`] works that out from the queue's state.
 
+mod residents;
 #[cfg(test)]
 mod tests;
 
@@ -18,31 +19,16 @@ use warren_core::queue::{Facts, LiveSet, MessageId, MessageStore};
 use crate::salvage::damage_in;
 use crate::segment::{Job, Page, SegmentId, Stored};
 use crate::{Disk, Result, StorageError};
+use residents::{Residents, weight};
 
 /// A spill ends with the message that takes it past this size.
 const SEGMENT_SIZE: usize = 16 << 20;
-/// What a resident message takes in memory beside its bytes.
-const RESIDENT_OVERHEAD: usize = 96;
 const PAGE_SLOTS: u64 = 256;
 const CACHED_PAGES: usize = 8;
 /// A segment of which less than this share is live is rewritten, once nobody is draining it.
 const SPARSE_DIVISOR: u64 = 4;
 /// None is rewritten while this much is in memory already, as it stays when the disk is full.
 const EVACUATION_ROOM: usize = 4 << 20;
-
-#[derive(Clone)]
-struct Resident {
-    facts: Facts,
-    message: Message,
-    /// How often [`Store::age`] has seen it.
-    age: u8,
-}
-
-impl Resident {
-    fn weight(&self) -> usize {
-        self.facts.stored_size as usize + RESIDENT_OVERHEAD
-    }
-}
 
 /// Messages with consecutive ids in consecutive slots of one segment.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -99,8 +85,7 @@ pub struct Collected {
 
 pub struct Store {
     disk: Arc<dyn Disk>,
-    resident: BTreeMap<MessageId, Resident>,
-    resident_weight: usize,
+    resident: Residents,
     inserted_since_aging: usize,
     /// By first id. They do not overlap.
     runs: BTreeMap<MessageId, Run>,
@@ -117,8 +102,7 @@ impl Store {
     pub fn new(disk: Arc<dyn Disk>, saved: SavedStore) -> Self {
         let mut store = Self {
             disk,
-            resident: BTreeMap::new(),
-            resident_weight: 0,
+            resident: Residents::default(),
             inserted_since_aging: 0,
             runs: saved.runs,
             segments: saved.segments,
@@ -132,7 +116,7 @@ impl Store {
 
     pub fn save(&self) -> SavedStore {
         SavedStore {
-            resident: self.residents().collect(),
+            resident: self.resident.iter().cloned().collect(),
             runs: self.runs.clone(),
             segments: self.segments.clone(),
         }
@@ -148,17 +132,14 @@ impl Store {
         Self { is_wary: true, ..self }
     }
 
-    fn residents(&self) -> impl Iterator<Item = Stored> + '_ {
-        self.resident.iter().map(|(&id, it)| Stored { id, facts: it.facts, message: it.message.clone() })
-    }
-
-    pub fn put(&mut self, Stored { id, facts, message }: Stored) {
-        self.insert(id, facts, message);
+    pub fn put(&mut self, stored: Stored) {
+        self.inserted_since_aging += weight(&stored);
+        self.resident.insert(stored);
     }
 
     pub fn read(&mut self, id: MessageId) -> Result<Stored> {
-        if let Some(resident) = self.resident.get(&id) {
-            return Ok(Stored { id, facts: resident.facts, message: resident.message.clone() });
+        if let Some(resident) = self.resident.get(id) {
+            return Ok(resident.clone());
         }
         let page = self.load_page(id)?;
         self.pages[page].read(&*self.disk, id)
@@ -193,26 +174,17 @@ impl Store {
 
     /// The memory that resident messages take.
     pub fn resident_weight(&self) -> usize {
-        self.resident_weight
+        self.resident.weight()
     }
 
     pub fn inserted_since_aging(&self) -> usize {
         self.inserted_since_aging
     }
 
-    /// Copies each message that is seen for the second time out of the buffer that it arrived in, so
-    /// that it pins only itself. Returns the weight of all that have stayed that long.
+    /// Call it now and then. Returns the weight of the messages that were in memory at the last call too.
     pub fn age(&mut self) -> usize {
         self.inserted_since_aging = 0;
-        let mut lingering = 0;
-        for resident in self.resident.values_mut() {
-            if resident.age == 1 {
-                resident.message = resident.message.detached();
-            }
-            lingering += if resident.age > 0 { resident.weight() } else { 0 };
-            resident.age = resident.age.saturating_add(1);
-        }
-        lingering
+        self.resident.age()
     }
 
     pub fn is_spilling(&self) -> bool {
@@ -225,16 +197,16 @@ impl Store {
 
     /// Starts to move resident messages into `segment`. They stay until [`Self::finish_spill`].
     pub fn spill(&mut self, segment: SegmentId) -> Option<Job> {
-        if self.is_spilling() || self.resident.is_empty() {
+        if self.is_spilling() || self.resident.weight() == 0 {
             return None;
         }
         let mut size = 0;
-        let fits = |stored: &Stored| {
+        let fits = |stored: &&Stored| {
             let before = size;
-            size += stored.facts.stored_size as usize + RESIDENT_OVERHEAD;
+            size += weight(stored);
             before < SEGMENT_SIZE
         };
-        let messages: Vec<Stored> = self.residents().take_while(fits).collect();
+        let messages: Vec<Stored> = self.resident.iter().take_while(fits).cloned().collect();
         let runs =
             messages.chunk_by(|a, b| a.id + 1 == b.id).map(|run| run[0].id..run[0].id + run.len() as u64);
         self.spilling = Some((segment, runs.collect()));
@@ -282,7 +254,7 @@ impl Store {
             }
         }
         if let Some(segment) =
-            sparse.filter(|_| !self.is_spilling() && self.resident_weight < EVACUATION_ROOM)
+            sparse.filter(|_| !self.is_spilling() && self.resident.weight() < EVACUATION_ROOM)
         {
             self.evacuate(segment, live)?;
             collected.unused.push(segment);
@@ -311,9 +283,8 @@ impl Store {
     pub fn absorb(&mut self, mut newer: Self, live: &LiveSet) {
         self.runs.append(&mut newer.runs);
         self.segments.append(&mut newer.segments);
-        self.resident.append(&mut newer.resident);
-        self.resident.retain(|&id, _| live.within(id..id + 1).next().is_some());
-        self.resident_weight = self.resident.values().map(Resident::weight).sum();
+        let all = self.resident.iter().chain(newer.resident.iter());
+        self.resident = all.filter(|it| live.within(it.id..it.id + 1).next().is_some()).collect();
     }
 }
 
@@ -321,14 +292,11 @@ impl MessageStore for Store {
     type Error = StorageError;
 
     fn insert(&mut self, id: MessageId, facts: Facts, message: Message) {
-        let resident = Resident { facts, message, age: 0 };
-        self.resident_weight += resident.weight();
-        self.inserted_since_aging += resident.weight();
-        self.resident_weight -= self.resident.insert(id, resident).map_or(0, |replaced| replaced.weight());
+        self.put(Stored { id, facts, message });
     }
 
     fn facts(&mut self, id: MessageId) -> Result<Facts> {
-        if let Some(resident) = self.resident.get(&id) {
+        if let Some(resident) = self.resident.get(id) {
             return Ok(resident.facts);
         }
         let page = self.load_page(id)?;
@@ -336,7 +304,6 @@ impl MessageStore for Store {
     }
 
     fn release(&mut self, ids: Range<MessageId>) {
-        let released = self.resident.extract_if(ids, |_, _| true);
-        self.resident_weight -= released.map(|(_, resident)| resident.weight()).sum::<usize>();
+        self.resident.remove(ids);
     }
 }

@@ -122,12 +122,17 @@ impl Group {
             return;
         }
         if self.is_leader() {
-            self.wake();
             for id in members.iter().filter(|id| lost(id)) {
                 self.raw.report_unreachable(id.0);
                 self.raw.report_snapshot(id.0, SnapshotStatus::Failure);
             }
-            return self.raw.ping();
+            // The groups that the lost node led need the CPU more.
+            let has_majority = contacts.has_majority(self.members().voters.iter().map(|id| id.node()));
+            if !(self.is_asleep() && has_majority) || members.iter().any(found) {
+                self.wake();
+                self.raw.ping();
+            }
+            return;
         }
         if self.leader().as_ref().is_some_and(lost) {
             self.wake();

@@ -152,13 +152,20 @@ impl Log {
         }
     }
 
+    fn unapplied(&self) -> impl Iterator<Item = &LogEntry> {
+        self.entries.range((self.applied.index - self.base.index) as usize..)
+    }
+
+    pub fn is_applied_but_for(&self, most_weight: usize) -> bool {
+        self.unapplied().try_fold(most_weight, |left, entry| left.checked_sub(weight(entry))).is_some()
+    }
+
     pub fn save(&self) -> SavedGroup {
-        let unapplied = self.entries.range((self.applied.index - self.base.index) as usize..).cloned();
         SavedGroup {
             vote: self.vote,
             base: self.applied,
             members: self.members.clone(),
-            entries: unapplied.collect(),
+            entries: self.unapplied().cloned().collect(),
         }
     }
 

@@ -204,6 +204,10 @@ impl Group {
         self.raw.store().applied.index
     }
 
+    pub fn is_applied_but_for(&self, most_bytes: usize) -> bool {
+        self.raw.store().is_applied_but_for(most_bytes)
+    }
+
     pub fn members(&self) -> &Members {
         &self.raw.store().members
     }
@@ -262,8 +266,10 @@ impl Group {
             self.take_ready(journal, &mut driven)?;
         }
         // The metadata must never be older after a restart than what the shards have acted on.
-        if self.key == METADATA || self.is_asleep() {
-            self.log_commit(journal);
+        if (self.key == METADATA || self.is_asleep())
+            && let Some(commit) = self.unlogged_commit()
+        {
+            journal.write_unawaited(&commit);
         }
         driven.messages.append(&mut self.outgoing);
         self.trim();
@@ -302,7 +308,7 @@ impl Group {
             if entry.changes_members {
                 self.apply_change(&entry.data)?;
                 // A member that was removed may delete its data; this one must not wait for it after a crash.
-                self.written = self.log_commit(journal).unwrap_or(self.written);
+                self.written = self.unlogged_commit().map_or(self.written, |commit| journal.write(&commit));
             } else if !entry.data.is_empty() {
                 driven.committed.push(entry.data);
             }
@@ -310,10 +316,13 @@ impl Group {
         Ok(())
     }
 
-    fn log_commit(&mut self, journal: &mut Journal) -> Option<Mark> {
+    fn unlogged_commit(&mut self) -> Option<Record<'static>> {
         let vote = self.raw.store().vote;
-        (std::mem::replace(&mut self.logged_commit, vote.commit) < vote.commit)
-            .then(|| journal.write(&Record::Append { group: self.key, vote, entries: Vec::new() }))
+        (std::mem::replace(&mut self.logged_commit, vote.commit) < vote.commit).then(|| Record::Append {
+            group: self.key,
+            vote,
+            entries: Vec::new(),
+        })
     }
 
     pub fn is_synced(&self, journal: &Journal) -> bool {

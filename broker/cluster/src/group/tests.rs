@@ -1,7 +1,8 @@
-use warren_core::ids::NodeId;
+use warren_core::ids::{Incarnation, NodeId};
 
 use super::*;
 use crate::Part;
+use crate::contacts::{Detector, Health};
 
 /// Three members whose writes are on disk at once. The first leads.
 struct Trio {
@@ -49,4 +50,21 @@ fn a_member_elected_with_its_own_removal_in_its_log_steps_down() {
     trio.talk(|to| to != member(0));
     assert_eq!(trio.groups[1].members().voters, [member(0), member(2)]);
     assert!(!trio.groups[1].is_leader());
+}
+
+#[test]
+fn a_sleeping_leader_wakes_only_when_it_loses_its_majority() {
+    let who = |index| Incarnation { node: member(index).node(), boot: 1 };
+    let (mut trio, mut detector) = (Trio::new(), Detector::new(who(0), 0));
+    (1..3).for_each(|index| detector.set(who(index), Health::Up, 0));
+    for _ in 0..100 {
+        trio.groups[0].tick(&detector.contacts);
+        trio.talk(|_| true);
+    }
+    for (lost, sleeps) in [(1, true), (2, false)] {
+        let before = detector.contacts.clone();
+        detector.set(who(lost), Health::Gone, 1);
+        trio.groups[0].contacts_changed(&detector.contacts.changes_since(&before), &detector.contacts);
+        assert_eq!(trio.groups[0].is_asleep(), sleeps);
+    }
 }

@@ -90,6 +90,8 @@ pub(super) struct Gathered {
     pub replicas: BTreeMap<QueueId, Trail<SavedReplica<'static>>>,
     /// The places in the log where records may be missing.
     pub losses: usize,
+    /// The messages that losses seem to hold for queues that no sound record had named by then.
+    glimpsed_early: BTreeMap<QueueId, u64>,
 }
 
 impl Gathered {
@@ -107,6 +109,9 @@ impl Gathered {
             }
             Ok(())
         })?;
+        for (queue, trail) in gathered.replicas.iter_mut().filter(|(_, it)| it.saved.is_none()) {
+            trail.glimpsed += gathered.glimpsed_early.get(queue).unwrap_or(&0);
+        }
         let control = &gathered.control;
         let is_cut_off = control.is_broken(0) && !control.later_log.is_empty()
             || gathered.replicas.values().any(|it| it.is_broken(0));
@@ -160,7 +165,10 @@ impl Gathered {
                 }
                 _ => 0,
             };
-            self.replicas.get_mut(&record.group()).into_iter().for_each(|trail| trail.glimpsed += count);
+            *match self.replicas.get_mut(&record.group()) {
+                Some(trail) => &mut trail.glimpsed,
+                None => self.glimpsed_early.entry(record.group()).or_default(),
+            } += count;
         }
     }
 }

@@ -92,7 +92,7 @@ struct Survey {
 impl Survey {
     fn of(disk: &Arc<dyn Disk>) -> Result<Self> {
         let identity = damage_in(identity::read(&**disk))?;
-        let (Gathered { control, replicas, losses }, mut damage) = Gathered::read(&**disk)?;
+        let (Gathered { control, replicas, losses, .. }, mut damage) = Gathered::read(&**disk)?;
         let (mut segments, mut stream_files) = (segment::list(&**disk)?, stream::list(&**disk)?);
         segments.sort_unstable();
         stream_files.sort_unstable();

@@ -8,6 +8,7 @@ mod context;
 mod dead_letters;
 mod inspect;
 mod leader;
+mod light;
 mod link;
 mod pacer;
 mod regroup;
@@ -75,6 +76,8 @@ pub struct Shard {
     context: Context,
     replicas: BTreeMap<QueueId, Replica>,
     links: BTreeMap<QueueId, Link>,
+    /// Declared since the last tick, and not used yet. Made together, they share their syncs and messages.
+    newcomers: BTreeSet<QueueId>,
     /// The queues that have had input since the last flush.
     dirty: BTreeSet<QueueId>,
     /// The queues that need ticks. An idle queue costs nothing but its memory.
@@ -100,8 +103,8 @@ impl Shard {
         context.view = view.unwrap_or_default();
         let recover = |it: RecoveredReplica| Ok((it.saved.queue, Replica::recover(it, &mut context)?));
         let replicas: BTreeMap<_, _> = recovered.into_iter().map(recover).collect::<Result<_>>()?;
-        let (links, dirty, ticking, timers) = Default::default();
-        Ok(Self { context, replicas, links, dirty, ticking, timers, resident: 0, halted })
+        let (links, newcomers, dirty, ticking, timers) = Default::default();
+        Ok(Self { context, replicas, links, newcomers, dirty, ticking, timers, resident: 0, halted })
     }
 
     /// Call [`Self::flush`] after one or more of these: the more, the larger the batches.
@@ -109,7 +112,7 @@ impl Shard {
         self.set_time(now);
         match input {
             ShardInput::Requests { client, requests } => {
-                requests.into_iter().for_each(|it| self.request(client, it))
+                requests.into_iter().try_for_each(|it| self.request(client, it))?
             }
             _ if self.halted => {}
             ShardInput::Tick => self.tick()?,
@@ -138,6 +141,7 @@ impl Shard {
             ShardInput::Halt => {
                 self.halted = true;
                 self.replicas.clear();
+                self.newcomers.clear();
                 for link in std::mem::take(&mut self.links).into_values() {
                     link.close(Refusal::Unavailable, &mut self.context);
                 }
@@ -164,6 +168,15 @@ impl Shard {
                 return Ok(self.context.finish());
             }
         }
+    }
+
+    /// Call it, and flush, before looking at the shard.
+    pub fn create_newcomers(&mut self) -> Result<()> {
+        std::mem::take(&mut self.newcomers).into_iter().try_for_each(|queue| self.reconcile(queue))
+    }
+
+    fn create_if_new(&mut self, queue: QueueId) -> Result<()> {
+        if self.newcomers.remove(&queue) { self.reconcile(queue) } else { Ok(()) }
     }
 
     /// When to flush even if no input has come.
@@ -224,7 +237,8 @@ impl Shard {
         Ok(())
     }
 
-    fn request(&mut self, client: ClientId, Request { queue, op, ticket }: Request) {
+    fn request(&mut self, client: ClientId, Request { queue, op, ticket }: Request) -> Result<()> {
+        self.create_if_new(queue)?;
         let refusal = match self.context.view.metadata.queue_by_id(queue) {
             _ if self.halted => Refusal::Unavailable,
             None => Refusal::Gone,
@@ -240,15 +254,18 @@ impl Shard {
                 let leader = self.replicas.get(&queue).and_then(Replica::leader_node);
                 self.dirty.insert(queue);
                 let link = self.links.entry(queue).or_insert_with(|| Link::new(record, leader));
-                return link.request(client, op, ticket, &mut self.context);
+                link.request(client, op, ticket, &mut self.context);
+                return Ok(());
             }
         };
         if let Some(ticket) = ticket {
             self.context.tell(client, Event::Replied { ticket, reply: Reply::Refused(refusal) });
         }
+        Ok(())
     }
 
     fn receive(&mut self, from: Incarnation, queue: QueueId, message: QueueMessage) -> Result<()> {
+        self.create_if_new(queue)?;
         let context = &mut self.context;
         self.dirty.insert(queue);
         match (message, self.links.get_mut(&queue), self.replicas.get_mut(&queue)) {
@@ -292,6 +309,8 @@ impl Shard {
             }
         };
         queues.retain(|&queue| shard_of(queue, self.context.shards) == self.context.index);
+        let is_new = |queue: &QueueId| !self.replicas.contains_key(queue) && !self.links.contains_key(queue);
+        self.newcomers.extend(queues.extract_if(.., is_new));
         queues.into_iter().try_for_each(|queue| self.reconcile(queue))
     }
 
@@ -340,6 +359,7 @@ impl Shard {
 
     fn tick(&mut self) -> Result<()> {
         self.context.tick_room();
+        self.create_newcomers()?;
         for queue in std::mem::take(&mut self.ticking) {
             let link_is_busy = self.links.get_mut(&queue).is_some_and(Link::tick);
             let replica_is_busy =

@@ -25,9 +25,14 @@ pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
-    // Some collections reserve what their count claims, so every count is first shown to be true.
+    // The metadata's collections reserve what their count claims, so every count is first shown to be true.
     read::<IgnoredAny>(bytes)?;
     read(bytes)
+}
+
+/// Takes one value off the front. Only for a type of a fixed size.
+pub(crate) fn decode_next<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T, DecodeError> {
+    Ok(rmp_serde::from_read(bytes)?)
 }
 
 fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {

@@ -61,9 +61,10 @@ impl Visitor<'_> for Sharing {
 }
 
 /// Like [`super::decode`], but the value may keep `source` alive instead of copying from it.
+/// It reads in one pass, so it is not for the metadata's own collections.
 pub fn decode_shared<T: DeserializeOwned>(source: &Bytes) -> Result<T, DecodeError> {
     BEING_READ.set((source.len() >= WORTH_SHARING).then(|| source.clone()));
-    let result = super::decode(source);
+    let result = super::read(source);
     BEING_READ.set(None);
     result
 }

@@ -9,7 +9,7 @@ use super::{Answer, BindingSpec, MetadataError, Name, Outcome, Resource, Target,
 use crate::ids::QueueId;
 use crate::routing::{self, Edit};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Destination {
     Queue(QueueId),
     Exchange(Name),

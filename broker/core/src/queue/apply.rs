@@ -218,9 +218,7 @@ impl Queue {
         if self.holds_until_confirmed() {
             self.discard_held(store);
         }
-        for item in std::mem::take(&mut self.delayed).into_values() {
-            store.release(item.ids());
-        }
+        std::mem::take(&mut self.delayed).ids().for_each(|ids| store.release(ids));
         std::mem::take(&mut self.delayed_tally).count + self.backlog.purge(store)
     }
 

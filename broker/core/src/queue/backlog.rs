@@ -1,13 +1,13 @@
 //! The messages that are ready. Those never delivered are a cursor per priority, so memory does not
-//! follow the backlog's length; only returned ones have a record each.
+//! follow the backlog's length; returned ones are [`Parked`].
 
 mod carry;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::parked::Parked;
 use super::store::{FIRST_BYPASS_ID, first_id, lane_of};
 use super::{Facts, History, MessageId, MessageStore, QueueKind};
 use crate::ids::Millis;
@@ -75,7 +75,7 @@ pub(super) struct Backlog {
     /// Highest priority first. A lane stays when it is empty, so that no id is used twice.
     lanes: Vec<Lane>,
     /// Keyed so as to sort among the lanes' ids: see [`Self::put_back`].
-    returned: BTreeMap<u64, Item>,
+    returned: Parked<u64>,
     returns: u64,
     bypassed: u64,
     pub tally: Tally,
@@ -116,11 +116,15 @@ impl Backlog {
         };
         self.tally.add(&item.facts);
         self.returned.insert(key, item);
+        // Without delayed retries, a queue has no more returned messages than were once unsettled together.
+        if kind != QueueKind::Classic {
+            self.returned.pack();
+        }
     }
 
     /// The first message of each lane and the first returned one, with the keys that order them.
     fn fronts(&self) -> impl Iterator<Item = (u64, Spot, Facts)> {
-        let returned = self.returned.first_key_value().map(|(&key, item)| (key, Spot::Returned, item.facts));
+        let returned = self.returned.first().map(|(key, item)| (key, Spot::Returned, item.facts));
         let lanes = self.lanes.iter().enumerate();
         returned
             .into_iter()
@@ -144,9 +148,11 @@ impl Backlog {
     /// A quorum queue's default priority is higher than a classic queue's, so new messages would overtake.
     pub fn become_quorum(&mut self) {
         self.lanes.iter_mut().for_each(|lane| lane.elder_below = lane.ids.end);
-        let returned = std::mem::take(&mut self.returned);
-        self.returned = (self.returns + 1..).zip(returned.into_values()).collect();
-        self.returns += self.returned.len() as u64;
+        // Only a quorum queue packs, so what is packed has its keys already.
+        for item in self.returned.take_loose() {
+            self.returns += 1;
+            self.returned.insert(self.returns, item);
+        }
     }
 
     pub fn is_elder(&self, id: MessageId) -> bool {
@@ -173,7 +179,7 @@ impl Backlog {
     /// Removes the message at a spot that [`Self::head`] or [`Self::next_expiry`] has just named.
     pub fn take<S: MessageStore>(&mut self, spot: Spot, store: &mut S) -> Result<Item, S::Error> {
         let item = match spot {
-            Spot::Returned => self.returned.pop_first().expect("the spot holds a message").1,
+            Spot::Returned => self.returned.pop_first(store)?.expect("the spot holds a message"),
             Spot::Lane(index) => {
                 let lane = &mut self.lanes[index];
                 let (id, facts) = (lane.ids.start, lane.front.expect("the spot holds a message"));
@@ -192,9 +198,7 @@ impl Backlog {
             store.release(lane.ids.clone());
             (lane.ids.start, lane.front) = (lane.ids.end, None);
         }
-        for item in std::mem::take(&mut self.returned).into_values() {
-            store.release(item.ids());
-        }
+        std::mem::take(&mut self.returned).ids().for_each(|ids| store.release(ids));
         std::mem::take(&mut self.tally).count
     }
 
@@ -205,7 +209,7 @@ impl Backlog {
     }
 
     pub fn ids(&self) -> impl Iterator<Item = Range<MessageId>> {
-        self.lanes.iter().map(|lane| lane.ids.clone()).chain(self.returned.values().map(Item::ids))
+        self.lanes.iter().map(|lane| lane.ids.clone()).chain(self.returned.ids())
     }
 
     /// For each priority, the ids given out here that `earlier` had not given out yet.

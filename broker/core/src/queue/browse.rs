@@ -9,7 +9,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::store::lane_of;
-use super::{DeathReason, Item, MessageId, Progress, Queue};
+use super::{DeathReason, History, MessageId, Progress, Queue};
 use crate::backup::{Fence, Piece};
 
 /// What has happened to a live message.
@@ -92,16 +92,16 @@ impl Queue {
     /// The first `limit` live messages in `ids`: ready, unsettled, delayed or held. For one that has never
     /// left its cursor, the failures that it arrived with are in its facts.
     pub fn browse(&self, ids: Range<MessageId>, limit: usize) -> BTreeMap<MessageId, Handling> {
-        let of = |item: &Item, acquired: Option<u32>, held: Option<DeathReason>| {
-            let delivered = acquired.is_some() || item.history.redelivered;
-            (item.id, Handling { delivered, acquired, failures: item.history.failures, held })
+        let of = |id, history: History, acquired: Option<u32>, held: Option<DeathReason>| {
+            let delivered = acquired.is_some() || history.redelivered;
+            (id, Handling { delivered, acquired, failures: history.failures, held })
         };
         let unsettled = self.consumers.iter().flat_map(|(_, it)| &it.unsettled).map(|it| &it.item);
-        let returned = self.delayed.values().chain(self.backlog.returned());
+        let returned = self.delayed.histories().chain(self.backlog.returned());
         let recorded = unsettled
-            .map(|item| of(item, Some(item.history.returns.saturating_add(1)), None))
-            .chain(returned.map(|item| of(item, Some(item.history.returns), None)))
-            .chain(self.held.values().map(|it| of(&it.item, None, Some(it.reason))))
+            .map(|item| of(item.id, item.history, Some(item.history.returns.saturating_add(1)), None))
+            .chain(returned.map(|(id, history)| of(id, history, Some(history.returns), None)))
+            .chain(self.held.values().map(|it| of(it.item.id, it.item.history, None, Some(it.reason))))
             .filter(|(id, _)| ids.contains(id));
         let waiting = self.backlog.waiting(ids.clone()).take(limit);
         let mut found: BTreeMap<_, _> =

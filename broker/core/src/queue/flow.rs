@@ -12,8 +12,9 @@ impl Queue {
         if self.delete_at.is_some() {
             return Ok(());
         }
-        while let Some(due) = self.delayed.first_entry().filter(|entry| entry.key().0 <= self.now) {
-            let item = due.remove();
+        while self.delayed.first().is_some_and(|((due, _), _)| due <= self.now)
+            && let Some(item) = self.delayed.pop_first(store)?
+        {
             self.delayed_tally.remove(&item.facts);
             self.backlog.put_back(item, self.settings.kind);
         }
@@ -123,11 +124,17 @@ impl Queue {
 
     /// Decides the fate of messages that a consumer has settled or lost.
     pub(super) fn take_back(&mut self, items: Vec<Item>, outcome: Outcome, store: &mut impl MessageStore) {
-        for item in items {
-            match outcome {
-                Outcome::Ack => store.release(item.ids()),
-                Outcome::Reject => self.dead_letter(item, DeathReason::Rejected, store),
-                Outcome::Return | Outcome::Fail => self.requeue(item, outcome == Outcome::Fail, store),
+        match outcome {
+            Outcome::Ack => {
+                for run in items.chunk_by(|item, next| item.ids().end == next.id) {
+                    store.release(run[0].id..run[0].id + run.len() as u64);
+                }
+            }
+            Outcome::Reject => {
+                items.into_iter().for_each(|it| self.dead_letter(it, DeathReason::Rejected, store))
+            }
+            Outcome::Return | Outcome::Fail => {
+                items.into_iter().for_each(|item| self.requeue(item, outcome == Outcome::Fail, store));
             }
         }
     }
@@ -149,6 +156,7 @@ impl Queue {
                 let wait = retry.min.saturating_mul(u64::from(failures.max(1))).min(retry.max);
                 self.delayed_tally.add(&item.facts);
                 self.delayed.insert((self.now.saturating_add(wait), item.id), item);
+                self.delayed.pack();
             }
             None => self.backlog.put_back(item, self.settings.kind),
         }

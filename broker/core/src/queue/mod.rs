@@ -11,6 +11,7 @@ mod consumers;
 mod flow;
 mod op;
 mod origins;
+mod parked;
 mod restore;
 mod salvage;
 mod settings;
@@ -40,6 +41,7 @@ use crate::stream::Stream;
 use backlog::{Backlog, Tally};
 use consumers::Consumers;
 use origins::Origins;
+use parked::Parked;
 
 /// With this many dead letters waiting for their target, a queue stops delivering, expiring and
 /// trimming until some have moved.
@@ -64,7 +66,7 @@ pub struct Queue {
     backlog: Backlog,
     consumers: Consumers,
     /// Returned messages that wait out a retry delay, by when they are due.
-    delayed: BTreeMap<(Millis, MessageId), Item>,
+    delayed: Parked<(Millis, MessageId)>,
     delayed_tally: Tally,
     held: BTreeMap<u64, Held>,
     held_tally: Tally,
@@ -168,11 +170,9 @@ impl Queue {
 
     pub fn live(&self) -> LiveSet {
         let unsettled = self.consumers.iter().flat_map(|(_, consumer)| &consumer.unsettled);
-        let items = unsettled
-            .map(|unsettled| &unsettled.item)
-            .chain(self.delayed.values())
-            .chain(self.held.values().map(|held| &held.item));
-        self.backlog.ids().chain(items.map(Item::ids)).collect()
+        let items =
+            unsettled.map(|unsettled| &unsettled.item).chain(self.held.values().map(|held| &held.item));
+        self.backlog.ids().chain(self.delayed.ids()).chain(items.map(Item::ids)).collect()
     }
 
     /// The ids of the messages published after `earlier`, a past state of this queue. A replica in
@@ -190,7 +190,7 @@ impl Queue {
             return stream.next_deadline(self.settings.stream?);
         }
         let expiry = self.backlog.next_expiry(self.settings.kind).filter(|_| !self.is_clogged());
-        let retry = self.delayed.first_key_value().map(|(&(due, _), _)| due);
+        let retry = self.delayed.first().map(|((due, _), _)| due);
         [expiry.map(|(_, at)| at), retry, self.timeouts_due, self.unused_at()].into_iter().flatten().min()
     }
 

@@ -63,19 +63,31 @@ impl LiveSet {
             .map(move |range| range.start.max(span.start)..range.end.min(span.end))
             .take_while(|range| !range.is_empty())
     }
-}
 
-impl FromIterator<Range<MessageId>> for LiveSet {
-    fn from_iter<I: IntoIterator<Item = Range<MessageId>>>(ranges: I) -> Self {
-        let mut ranges: Vec<_> = ranges.into_iter().filter(|range| !range.is_empty()).collect();
-        ranges.sort_unstable_by_key(|range| range.start);
-        ranges.dedup_by(|next, kept| {
+    fn merge(&mut self) {
+        self.0.sort_unstable_by_key(|range| range.start);
+        self.0.dedup_by(|next, kept| {
             let touches = next.start <= kept.end;
             if touches {
                 kept.end = kept.end.max(next.end);
             }
             touches
         });
-        Self(ranges)
+    }
+}
+
+impl FromIterator<Range<MessageId>> for LiveSet {
+    fn from_iter<I: IntoIterator<Item = Range<MessageId>>>(ranges: I) -> Self {
+        let mut set = Self::default();
+        for range in ranges.into_iter().filter(|range| !range.is_empty()) {
+            // Merging before growing keeps millions of neighbours from taking memory.
+            if set.0.len() == set.0.capacity() {
+                set.merge();
+                set.0.reserve(set.0.len());
+            }
+            set.0.push(range);
+        }
+        set.merge();
+        set
     }
 }

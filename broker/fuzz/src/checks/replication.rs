@@ -23,7 +23,7 @@ pub fn message_seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn peer_message(input: &[u8]) {
-    if let Ok(message) = codec::decode::<PeerMessage>(input) {
+    if let Ok(message) = codec::decode_shared::<PeerMessage>(&input.to_vec().into()) {
         let bytes = codec::encode(&message);
         assert_eq!(codec::encode(&codec::decode::<PeerMessage>(&bytes).unwrap()), bytes);
     }

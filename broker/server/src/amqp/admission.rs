@@ -12,11 +12,11 @@ use super::connection::Connection;
 use super::limits;
 use super::serial::Serial;
 use super::wait::Answer;
-use crate::memory::{Memory, Share, TIGHT_WINDOW};
+use crate::memory::{Memory, Window};
 
 pub struct Admission {
     memory: Arc<Memory>,
-    unanswered: Share,
+    pub window: Window,
     /// The whole size of the large messages whose bodies are to come.
     announced: usize,
     /// With the time at which it lapses.
@@ -28,13 +28,8 @@ pub struct Admission {
 
 impl Admission {
     pub fn new(memory: &Arc<Memory>) -> Self {
-        let (memory, unanswered) = (memory.clone(), memory.incoming.count(0));
-        Self { memory, unanswered, announced: 0, permit: None, request: None, waiting: Vec::new() }
-    }
-
-    /// How much the connection may have unanswered.
-    pub fn window(&self) -> usize {
-        if self.memory.incoming.has_room() { limits::UNANSWERED_BYTES } else { TIGHT_WINDOW }
+        let (memory, window) = (memory.clone(), Window::new(memory, limits::UNANSWERED_BYTES));
+        Self { memory, window, announced: 0, permit: None, request: None, waiting: Vec::new() }
     }
 
     /// A large message begins. Pair it with [`Self::end`].
@@ -80,8 +75,8 @@ impl Admission {
     }
 
     /// Gives back what is no longer needed.
-    pub fn review(&mut self, unanswered: usize, now: Instant) {
-        self.unanswered.set(unanswered);
+    pub fn review(&mut self, unanswered: usize, vhost: &str, now: Instant) {
+        self.window.review(unanswered, Some(vhost), now);
         // A message that waits for its own permit must not keep an earlier one's.
         let needed = unanswered + if self.is_waiting() { 0 } else { self.announced };
         self.permit.take_if(|(_, lapses_at)| needed == 0 || *lapses_at <= now);

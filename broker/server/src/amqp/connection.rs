@@ -88,7 +88,7 @@ impl Connection {
             Phase::Open if self.session.peer_gone => true,
             Phase::Open => {
                 !self.session.admission.is_waiting()
-                    && self.session.outbox.unanswered_bytes() < self.session.admission.window()
+                    && self.session.outbox.unanswered_bytes() < self.session.admission.window.size()
                     && self.held_bytes
                         < if self.blocked { limits::BLOCKED_HELD_BYTES } else { limits::HELD_BYTES }
                     && !self.session.output_is_full()
@@ -372,7 +372,8 @@ impl Connection {
             }
         }
         self.advance_closing();
-        self.session.admission.review(self.session.outbox.unanswered_bytes(), self.session.now);
+        let Session { admission, outbox, login, now, .. } = &mut self.session;
+        admission.review(outbox.unanswered_bytes(), &login.vhost, *now);
         if self.session.peer_gone {
             self.session.output.discard();
         }

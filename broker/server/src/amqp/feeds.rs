@@ -19,7 +19,7 @@ use super::serial::Serial;
 use crate::broker::Broker;
 use crate::broker::streams::UNCOMPRESSED_BATCH_BYTES;
 use crate::broker::streams::{ReadError, Start};
-use crate::memory::Share;
+use crate::budget::Share;
 
 const CHUNKS_PER_READ: usize = 256;
 /// How long a feed converts and decompresses before it delivers, and lets other tasks run.
@@ -153,7 +153,7 @@ impl Feed {
             };
             let mut turn_began = Instant::now();
             let size = chunks.iter().map(|chunk| chunk.as_bytes().len()).sum();
-            let mut share = Some(outgoing.take(size).await);
+            let mut share = Some(outgoing.overdraw(size).await);
             for chunk in chunks {
                 for message in from_chunk(&chunk, offset, &reading.queue.name, batch_limit) {
                     // Not after the message: a stalled consumer would then pin a large chunk that it is done with.

@@ -1,8 +1,8 @@
 //! What a connection asks of queues during one batch: a pack per queue, and settlements as ranges.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
+use foldhash::HashMap;
 use warren_cluster::client::{Request, Ticket};
 use warren_core::ids::{ConsumerId, QueueId};
 use warren_core::message::{Pack, PackBuilder, Parts};
@@ -12,6 +12,8 @@ use super::serial::{Serial, Serials};
 
 /// What a request costs beyond its messages, so that tiny packs also count toward back-pressure.
 const PACK_OVERHEAD: usize = 256;
+
+const SCATTERED_QUEUES: usize = 16;
 
 /// From this size on, the queues that get a message share one pack instead of each getting a copy.
 const SHARED_SIZE: usize = 16 * 1024;
@@ -65,6 +67,8 @@ pub struct Outbox {
     lanes: Vec<(QueueId, Open)>,
     lane_of: HashMap<QueueId, usize>,
     latest_lane: usize,
+    /// How many queues the last batch that published anything had operations for.
+    spread: usize,
     requests: Vec<Request>,
     sent: HashMap<Ticket, Sent>,
     unanswered_bytes: usize,
@@ -149,6 +153,9 @@ impl Outbox {
     /// Ends the batch.
     pub fn drain(&mut self) -> std::vec::Drain<'_, Request> {
         if !self.lanes.is_empty() {
+            if self.lanes.iter().any(|(_, open)| matches!(open, Open::Pack { .. })) {
+                self.spread = self.lanes.len();
+            }
             (0..self.lanes.len()).for_each(|lane| self.finish(lane));
             self.lanes.clear();
             self.lane_of.clear();
@@ -160,6 +167,11 @@ impl Outbox {
         let sent = self.sent.remove(&ticket)?;
         self.unanswered_bytes -= sent.pack.size() + PACK_OVERHEAD;
         Some(sent)
+    }
+
+    /// Each queue's part of a batch has a fixed cost, so a publisher to many is better read in larger batches.
+    pub fn is_scattered(&self) -> bool {
+        self.spread >= SCATTERED_QUEUES
     }
 
     pub fn unanswered_bytes(&self) -> usize {

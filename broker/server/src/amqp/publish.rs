@@ -77,6 +77,8 @@ impl Incoming {
 
 fn overwrite(buffer: &mut Vec<u8>, bytes: &[u8]) {
     buffer.clear();
+    // Comparing an empty name in a buffer that has no memory costs 100 ns with AVX-512.
+    buffer.reserve(1);
     buffer.extend_from_slice(bytes);
 }
 

@@ -138,8 +138,8 @@ impl Registry {
     /// For a stream publisher or subscription with these properties, on a connection that has `others`.
     pub fn room_on_stream(&self, properties: &Table, others: usize) -> Result<Share> {
         let (mut room, needed) = (self.shared.channels.empty_share(), 1 + channels_for(properties, 0));
-        let reserve = if others + needed <= limits::MODEST_CHANNELS { 0 } else { room.limit() / 8 };
-        if room.grow_leaving(needed, reserve) { Ok(room) } else { Err(no_room(room.limit())) }
+        let reserve = if others + needed <= limits::MODEST_CHANNELS { 0 } else { room.budget().limit() / 8 };
+        if room.grow_leaving(needed, reserve) { Ok(room) } else { Err(no_room(room.budget().limit())) }
     }
 
     /// A place for a connection, and where it hears that it must call [`Registration::renew`].
@@ -245,15 +245,15 @@ impl Registration {
     }
 
     fn take_room(&mut self, channels: usize) -> Result {
-        let reserve = if channels > 1 { self.room.limit() / 8 } else { self.reserve() };
+        let reserve = if channels > 1 { self.room.budget().limit() / 8 } else { self.reserve() };
         let fits = channels == 0 || self.room.grow_leaving(channels, reserve);
-        if fits { Ok(()) } else { Err(no_room(self.room.limit())) }
+        if fits { Ok(()) } else { Err(no_room(self.room.budget().limit())) }
     }
 
     /// The last eighth is kept for connections that have little, so that one that leaks keeps out no other.
     fn reserve(&self) -> usize {
         let is_modest = self.room.amount() + Arc::strong_count(&self.consumers) <= limits::MODEST_CHANNELS;
-        if is_modest { 0 } else { self.room.limit() / 8 }
+        if is_modest { 0 } else { self.room.budget().limit() / 8 }
     }
 
     pub fn set_census(&mut self, elsewhere: Usage) {

@@ -25,12 +25,8 @@ use super::session::{Node, Session, Tally};
 use super::wait::Answer;
 use crate::broker::{Broker, Client, Status};
 use crate::directory::{Ends, Inquiry, Listing};
-use crate::memory::{Spooled, TIGHT_WINDOW, Unfinished, Unread};
+use crate::memory::{Input, Spooled, Unread};
 use crate::tls::Socket;
-
-/// A read starts small, and grows while the socket keeps filling it.
-const SMALLEST_READ: usize = 1024;
-const LARGEST_READ: usize = 256 * 1024;
 
 enum Wake {
     Read(std::io::Result<usize>),
@@ -57,9 +53,7 @@ struct Driver {
     jobs: Jobs,
     heartbeats: Heartbeats,
     unread: Unread,
-    unfinished: Unfinished,
-    input: Vec<u8>,
-    read_size: usize,
+    input: Input,
     /// None while the buffers are as small as they get.
     shrink_at: Option<Instant>,
     counted_channels: u64,
@@ -75,7 +69,7 @@ pub async fn run(mut stream: Socket, peer: SocketAddr, broker: Broker, node: Arc
     let on_loopback = ends.peer.ip().is_loopback();
     let mut driver = Driver {
         unread: Unread::new(&node.memory),
-        unfinished: Unfinished::new(&node.memory),
+        input: Input::new(&node.memory, Vec::new()),
         connection: Connection::new(Session::new(
             node,
             client.id(),
@@ -90,8 +84,6 @@ pub async fn run(mut stream: Socket, peer: SocketAddr, broker: Broker, node: Arc
         feeds: Feeds::default(),
         jobs: Jobs::default(),
         heartbeats: Heartbeats::default(),
-        input: Vec::new(),
-        read_size: SMALLEST_READ,
         shrink_at: None,
         counted_channels: 0,
     };
@@ -121,13 +113,11 @@ impl Driver {
             }
             let (reading, blocked) =
                 (self.connection.wants_input() && !self.holds_enough(), self.connection.blocked);
-            if self.input.capacity() - self.input.len() < self.read_size / 2 {
-                self.input.reserve_exact(self.read_size);
-            }
+            let mut input = self.input.buffer(self.connection.session.admission.window.read_limit());
             let has_alarm = self.connection.session.alarm.is_some();
             let output = self.connection.session.output.unwritten();
             let wake = tokio::select! {
-                result = reader.read_buf(&mut self.input), if reading => Wake::Read(result),
+                result = reader.read_buf(&mut input), if reading => Wake::Read(result),
                 result = writer.write(output), if !output.is_empty() => Wake::Wrote(result),
                 events = self.client.next() => Wake::Events(events),
                 Some(permit) = self.connection.session.admission.granted(), if !has_alarm => Wake::Admitted(permit),
@@ -158,9 +148,9 @@ impl Driver {
 
     /// A blocked publisher's partial frame counts toward what it may still send, and in a crowd it may send nothing.
     fn holds_enough(&self) -> bool {
-        let held = self.input.len() + self.connection.unfinished_bytes();
+        let held = self.input.bytes().len() + self.connection.unfinished_bytes();
         self.connection.is_blocked_between_messages()
-            && (held >= limits::BLOCKED_HELD_BYTES || (held > 0 && self.unfinished.is_tight()))
+            && (held >= limits::BLOCKED_HELD_BYTES || (held > 0 && self.input.is_tight()))
     }
 
     fn next_deadline(&self) -> Option<Instant> {
@@ -168,6 +158,7 @@ impl Driver {
         [
             *wake_at,
             admission.lapses_at(),
+            admission.window.next_review(),
             self.heartbeats.next_tick(),
             self.unread.next_review(),
             self.shrink_at,
@@ -219,11 +210,9 @@ impl Driver {
         if self.connection.session.wake_at.is_some_and(|deadline| deadline <= now) {
             self.connection.on_deadline();
         }
-        if !self.unfinished.set(self.input.len() + self.connection.unfinished_bytes()) {
-            self.connection
-                .fail(&Error::new(ReplyCode::ResourceError, Unfinished::REFUSAL), MethodId::default());
+        if !self.input.settle(self.connection.unfinished_bytes()) {
+            self.connection.fail(&Error::new(ReplyCode::ResourceError, Input::REFUSAL), MethodId::default());
             self.connection.stop_awaiting_peer();
-            self.input = Vec::new();
         }
         self.check_heartbeats(now);
         self.flush();
@@ -250,15 +239,11 @@ impl Driver {
 
     fn on_read(&mut self) {
         self.heartbeats.note_heard();
-        if self.input.len() == self.input.capacity() && self.listing.is_some() {
-            self.read_size = (self.read_size * 16).min(LARGEST_READ);
+        if self.listing.is_some() {
+            self.input.grow_if_filled(self.connection.session.outbox.is_scattered());
         }
-        let used = self.connection.on_input(&self.input);
-        self.input.drain(..used);
-        if self.read_size > TIGHT_WINDOW && self.broker.runtime().memory.is_input_tight() {
-            self.read_size = TIGHT_WINDOW;
-            self.input.shrink_to(self.input.len() + TIGHT_WINDOW);
-        }
+        let used = self.connection.on_input(self.input.bytes());
+        self.input.consume(used);
     }
 
     fn check_heartbeats(&mut self, now: Instant) {
@@ -312,8 +297,7 @@ impl Driver {
 
     fn shrink(&mut self) {
         self.connection.shrink();
-        self.input.shrink_to(SMALLEST_READ);
-        self.read_size = SMALLEST_READ;
+        self.input.shrink();
         self.shrink_at = None;
     }
 
@@ -321,7 +305,7 @@ impl Driver {
         let session = &mut self.connection.session;
         session.registration.leave();
         session.admission.leave();
-        drop((self.feeds, self.listing, self.client, self.unread, self.unfinished, self.input));
+        drop((self.feeds, self.listing, self.client, self.unread, self.input));
         let (vhost, names) = (session.login.vhost.clone(), session.take_exclusive_queues());
         // A task of its own outlives this wait.
         let clean_up = tokio::spawn(self.jobs.clean_up(self.broker, session.client, vhost, names));

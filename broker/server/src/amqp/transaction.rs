@@ -45,7 +45,7 @@ impl Transaction {
     ) -> Result {
         let bytes = publish_cost(message, queues);
         let share = self.share.get_or_insert_with(|| session.registration.transaction_bytes().empty_share());
-        let limit = share.limit();
+        let limit = share.budget().limit();
         // Large transactions leave an eighth, so that they cannot keep out the usual ones.
         let is_modest = self.bytes + bytes <= limits::MODEST_TRANSACTION_BYTES;
         let reserve = if is_modest { 0 } else { limit / 8 };

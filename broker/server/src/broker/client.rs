@@ -7,7 +7,7 @@ use warren_cluster::client::{Event, Request};
 use warren_cluster::shard_of;
 use warren_core::ids::ClientId;
 
-use crate::memory::Share;
+use crate::budget::Share;
 use crate::runtime::{EventSender, Runtime, ShardWork};
 
 /// Requests that have been flushed are carried out even if this is dropped.
@@ -43,7 +43,7 @@ impl Client {
     pub fn flush(&mut self) {
         for (shard, requests) in self.outboxes.iter_mut().filter(|(_, requests)| !requests.is_empty()) {
             let (events, requests) = (self.sender.clone(), std::mem::take(requests));
-            self.runtime.to_shard(*shard, ShardWork::Requests { client: self.id, events, requests });
+            self.runtime.run_on_shard(*shard, ShardWork::Requests { client: self.id, events, requests });
         }
     }
 

@@ -14,6 +14,7 @@ use warren_protocol::amqp091::Table;
 
 use crate::budget::{Budget, Share};
 
+const QUEUE_TYPE: &str = "x-queue-type";
 const QUEUE_BYTES: usize = 4096;
 const EXCHANGE_BYTES: usize = 768;
 const BINDING_BYTES: usize = 384;
@@ -25,6 +26,7 @@ const PATTERN_PART_BYTES: usize = 128;
 const COPIES: usize = 6;
 /// A decoded field is far larger than an encoded one.
 const FIELD_BYTES: usize = 192;
+const QUEUE_TYPE_BYTES: usize = FIELD_BYTES + COPIES * (QUEUE_TYPE.len() + "classic".len());
 /// Other nodes' additions show only in a measurement, so there is one after each such part of the limit.
 const MEASUREMENTS: usize = 16;
 /// Measuring takes at most about this part of the time.
@@ -128,7 +130,9 @@ fn measure(metadata: &Metadata) -> usize {
 }
 
 fn queue(name: &str, arguments: &Table) -> usize {
-    QUEUE_BYTES + COPIES * name.len() + table(arguments)
+    // Declaring fills the type in.
+    let added = if arguments.get(QUEUE_TYPE).is_none() { QUEUE_TYPE_BYTES } else { 0 };
+    QUEUE_BYTES + COPIES * name.len() + table(arguments) + added
 }
 
 fn exchange(name: &str, arguments: &Table) -> usize {

@@ -3,10 +3,11 @@
 //! Each connection has limits of its own, but nothing bounds their sum, and the memory alarm comes too late
 //! for a burst. These budgets do: past them, publishers and deliveries wait.
 
-mod gauge;
+mod input;
 mod spool;
 mod trim;
 mod unread;
+mod window;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,10 +18,13 @@ use warren_cluster::client::Event;
 use warren_cluster::wire::{Notice, PeerMessage, QueueMessage};
 use warren_core::queue::Delivery;
 
-pub use gauge::{Gauge, Share};
+use crate::budget::{Budget, Share};
+pub use input::Input;
 pub use spool::Spool;
 pub use trim::trim_when_quiet;
 pub use unread::{Spooled, Unread};
+use window::Neighbours;
+pub use window::Window;
 
 /// Each budget is this fraction of the memory alarm's threshold: a message is copied a few times on its way.
 const BUDGET_DIVISOR: u64 = 10;
@@ -29,7 +33,7 @@ const LARGEST_BUDGET: u64 = 1 << 30;
 /// The budget for unfinished input, in ordinary budgets.
 const UNFINISHED_BUDGETS: usize = 5;
 /// What a connection may have unanswered, and read at once, while the budget for publishes is spent.
-pub const TIGHT_WINDOW: usize = 32 << 10;
+const TIGHT_WINDOW: usize = 32 << 10;
 /// How long a peer's deliveries wait for room. Raft's messages wait behind them.
 const PEER_PATIENCE: Duration = Duration::from_millis(250);
 /// Fewer bytes from a peer do not wait: many short waits would add up to an election.
@@ -39,13 +43,14 @@ const LIKELY_LARGEST_CHUNK: usize = 16 << 20;
 
 pub struct Memory {
     /// Publishes that their queues have not answered.
-    pub incoming: Arc<Gauge>,
+    incoming: Budget,
+    neighbours: Neighbours,
     /// Deliveries, from when they are read until their socket or a [`Spool`] has them.
-    pub outgoing: Arc<Gauge>,
+    pub outgoing: Budget,
     /// Deliveries on their way to other nodes. Counted apart, or two nodes could each wait for the other to read.
-    pub relayed: Arc<Gauge>,
-    /// Parts of frames and messages, and frames that wait. Waiting would not finish them, so see [`Unfinished`].
-    unfinished: Arc<Gauge>,
+    pub relayed: Budget,
+    /// Parts of frames and messages, and frames that wait. Waiting would not finish them, so see [`Input`].
+    unfinished: Budget,
     pub stream_reads: Semaphore,
     /// A permit for each byte of the large messages that are being taken in.
     large_messages: Arc<Semaphore>,
@@ -54,13 +59,19 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn new(alarm_threshold: u64, max_message_bytes: usize, spool_directory: &Path) -> Self {
+    pub fn new(
+        alarm_threshold: u64,
+        max_message_bytes: usize,
+        shared_window: usize,
+        spool_directory: &Path,
+    ) -> Self {
         let budget = (alarm_threshold / BUDGET_DIVISOR).clamp(SMALLEST_BUDGET, LARGEST_BUDGET) as usize;
         Self {
-            incoming: Gauge::new(budget),
-            outgoing: Gauge::new(budget),
-            relayed: Gauge::new(budget),
-            unfinished: Gauge::new((UNFINISHED_BUDGETS * budget).max(2 * max_message_bytes)),
+            incoming: Budget::new(budget),
+            neighbours: Neighbours::new(shared_window),
+            outgoing: Budget::new(budget),
+            relayed: Budget::new(budget),
+            unfinished: Budget::new((UNFINISHED_BUDGETS * budget).max(2 * max_message_bytes)),
             stream_reads: Semaphore::new(budget.div_ceil(LIKELY_LARGEST_CHUNK)),
             large_messages: Arc::new(Semaphore::new(budget)),
             budget,
@@ -74,23 +85,18 @@ impl Memory {
 
     /// For a shard that is about to read deliveries.
     pub fn try_deliver(&self, size: usize) -> Option<Share> {
-        self.relayed.has_room().then(|| self.outgoing.try_take(size))?
+        self.relayed.has_room().then(|| self.outgoing.try_overdraw(size))?
     }
 
     /// Waits a while for room, which slows the peer down.
     pub async fn take_from_peer(&self, message: &PeerMessage) -> Share {
         let size = delivered_by_peer(message);
         if size >= PACED_FROM_PEER
-            && let Ok(share) = tokio::time::timeout(PEER_PATIENCE, self.outgoing.take(size)).await
+            && let Ok(share) = tokio::time::timeout(PEER_PATIENCE, self.outgoing.overdraw(size)).await
         {
             return share;
         }
-        self.outgoing.count(size)
-    }
-
-    /// Whether connections should read no more than [`TIGHT_WINDOW`] at once.
-    pub fn is_input_tight(&self) -> bool {
-        !self.incoming.has_room() || self.unfinished.is_tight()
+        self.outgoing.force(size)
     }
 
     /// Fails if others are waiting. A message larger than the budget takes all of it.
@@ -102,29 +108,6 @@ impl Memory {
     pub fn admit(&self, size: usize) -> impl Future<Output = OwnedSemaphorePermit> + use<> {
         let permit = self.large_messages.clone().acquire_many_owned(size.min(self.budget) as u32);
         async { permit.await.expect("the semaphore is never closed") }
-    }
-}
-
-/// One connection's input that it cannot pass on yet.
-pub struct Unfinished(Share);
-
-impl Unfinished {
-    pub const REFUSAL: &str = "the node has no memory left for unfinished frames and messages";
-
-    pub fn new(memory: &Memory) -> Self {
-        Self(memory.unfinished.count(0))
-    }
-
-    pub fn is_tight(&self) -> bool {
-        self.0.gauge().is_tight()
-    }
-
-    /// False means that the connection must end. One that holds little, or no more than before, never has to.
-    pub fn set(&mut self, bytes: usize) -> bool {
-        let is_growing = bytes > self.0.bytes().max(TIGHT_WINDOW / 8);
-        let is_allowed = !is_growing || self.0.gauge().has_room();
-        self.0.set(bytes);
-        is_allowed
     }
 }
 

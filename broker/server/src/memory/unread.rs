@@ -4,7 +4,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Memory, Share, Spool};
+use super::{Memory, Spool};
+use crate::budget::Share;
 
 /// While memory is tight, output that has waited this long goes to disk.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -37,7 +38,7 @@ pub struct Unread {
 
 impl Unread {
     pub fn new(memory: &Arc<Memory>) -> Self {
-        Self { memory: memory.clone(), share: memory.outgoing.count(0), due: None, failures: (0, 0) }
+        Self { memory: memory.clone(), share: memory.outgoing.empty_share(), due: None, failures: (0, 0) }
     }
 
     pub fn next_review(&self) -> Option<Instant> {
@@ -48,14 +49,14 @@ impl Unread {
     pub fn review(&mut self, output: &mut impl Spooled, now: Instant) -> io::Result<()> {
         let (left, entered) = output.progress();
         let is_overdue = self.due.take_if(|(at, _)| *at <= now).is_some_and(|(_, due)| left < due);
-        if output.footprint() > NEGLIGIBLE && self.share.gauge().is_tight() {
+        if output.footprint() > NEGLIGIBLE && self.share.budget().is_tight() {
             if left == entered {
                 output.free_buffers();
             } else if is_overdue {
                 let (spool, parts) = output.split();
                 match spool.append(&self.memory.spool_directory, parts) {
                     Ok(()) => output.free_buffers(),
-                    Err(_) if self.share.gauge().has_room() || left != self.failures.0 => {
+                    Err(_) if self.share.budget().has_room() || left != self.failures.0 => {
                         self.failures = (left, 0)
                     }
                     Err(_) if self.failures.1 < FAILED_REVIEWS => self.failures.1 += 1,

@@ -15,9 +15,9 @@ use warren_tls::Service;
 use super::handshake::{self, Hello, Purpose, Stream};
 use super::{Call, Sighting, frame};
 use crate::broker::Broker;
+use crate::budget::Budget;
 use crate::entrance::Door;
 use crate::listener::{Complaints, Listener};
-use crate::memory::Gauge;
 
 /// Connections that have not proved the secret yet. More wait in the listener's backlog.
 const MAX_HANDSHAKES: usize = 128;
@@ -118,11 +118,11 @@ impl Inbound {
             lanes.retain(|_, current| !current.is_closed());
             lanes.insert((from.node, lane), current);
         }
-        let unhandled = Gauge::new(MAX_UNHANDLED);
+        let unhandled = Budget::new(MAX_UNHANDLED);
         let read = async {
             loop {
                 let (message, size) = frame::read_sized(&mut stream, frame::LARGE).await?;
-                runtime.receive(from, message, unhandled.count(size)).await;
+                runtime.receive(from, message, unhandled.force(size)).await;
                 unhandled.room().await;
             }
         };

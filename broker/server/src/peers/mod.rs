@@ -19,6 +19,7 @@ use warren_cluster::wire::{Lane, PeerMessage};
 use warren_core::ids::{ClientId, ClusterId, NodeId, QueueId};
 
 pub use inbound::{Doors, serve};
+pub use outbound::Haste;
 
 use crate::amqp::{Declared, Login, Usage};
 use crate::broker::NodeReport;
@@ -103,11 +104,11 @@ impl Peers {
     }
 
     /// Never blocks. The message is dropped if the peer cannot be reached or is too far behind.
-    pub fn send(&self, runtime: &Arc<Runtime>, to: NodeId, message: &PeerMessage) {
+    pub fn send(&self, runtime: &Arc<Runtime>, to: NodeId, message: &PeerMessage, haste: Haste) {
         let key = (to, message.lane());
         match self.outbound.load().get(&key) {
-            Some(outbound) => outbound.send(message),
-            None => self.open(runtime, key).send(message),
+            Some(outbound) => outbound.send(message, haste),
+            None => self.open(runtime, key).send(message, haste),
         }
     }
 

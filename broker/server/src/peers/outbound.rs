@@ -1,11 +1,11 @@
 //! One lane to one peer: a queue of frames, and a task that keeps a connection for them.
 
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufWriter};
+use futures::FutureExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufWriter, WriteHalf};
 use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 use warren_cluster::wire::{Lane, PeerMessage};
@@ -15,7 +15,8 @@ use warren_core::ids::NodeId;
 
 use super::frame;
 use super::handshake::{self, Purpose, Stream};
-use crate::memory::{self, Memory, Share};
+use crate::budget::{Budget, Share};
+use crate::memory::{self, Memory};
 use crate::runtime::{ControlWork, Runtime};
 
 /// Past this many waiting bytes, messages are dropped. Their senders repeat what matters.
@@ -26,33 +27,79 @@ const WRITE_BUFFER: usize = 16 << 10;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const MAX_PAUSE: Duration = Duration::from_millis(200);
 
-/// With the memory of the deliveries in it.
-type Frame = (Rope, Option<Share>);
+#[derive(Clone, Copy, PartialEq)]
+pub enum Haste {
+    /// The lane's task writes it, together with whatever else has come by then.
+    Gathered,
+    /// If it is small and the lane is idle, the caller writes it. That saves waking a thread.
+    AtOnce,
+}
+
+struct Frame {
+    bytes: Rope,
+    waiting: Share,
+    _deliveries: Option<Share>,
+}
+
+type Writer = BufWriter<WriteHalf<Stream>>;
+
+/// Has the connection while the lane's task waits for a frame.
+#[derive(Clone, Default)]
+struct IdleWriter(Arc<Mutex<Option<Writer>>>);
+
+impl IdleWriter {
+    fn replace(&self, writer: Option<Writer>) -> Option<Writer> {
+        std::mem::replace(&mut self.0.lock().expect("no panic under this lock"), writer)
+    }
+
+    /// Never waits. If it took the frame, returns whether the socket has all of it.
+    fn try_write(&self, frame: &Rope) -> Option<bool> {
+        let mut idle = self.0.try_lock().ok()?;
+        let writer = idle.as_mut().filter(|it| it.buffer().len() + frame.len() < WRITE_BUFFER)?;
+        // Only the flush can be left unfinished, as the frame fits in the buffer.
+        let written = frame::send(writer, frame).now_or_never().and_then(|_| writer.flush().now_or_never());
+        Some(matches!(written, Some(Ok(()))))
+    }
+}
 
 pub(super) struct Outbound {
     frames: mpsc::UnboundedSender<Frame>,
+    idle: IdleWriter,
     memory: Arc<Memory>,
-    waiting: Arc<AtomicUsize>,
+    waiting: Budget,
     task: AbortHandle,
 }
 
 impl Outbound {
     pub fn start(runtime: &Arc<Runtime>, node: NodeId, lane: Lane) -> Self {
-        let (sender, frames) = mpsc::unbounded_channel();
-        let waiting = Arc::new(AtomicUsize::new(0));
-        let carrier = Carrier { runtime: runtime.clone(), node, lane, frames, waiting: waiting.clone() };
+        let ((sender, frames), idle) = (mpsc::unbounded_channel(), IdleWriter::default());
+        let waiting = Budget::new(MAX_WAITING.min(MAX_WAITING_BUDGETS * runtime.memory.budget()));
+        let carrier = Carrier { runtime: runtime.clone(), node, lane, frames, idle: idle.clone() };
         let task = runtime.peers.tokio.spawn(carrier.run()).abort_handle();
-        Self { frames: sender, memory: runtime.memory.clone(), waiting, task }
+        Self { frames: sender, idle, memory: runtime.memory.clone(), waiting, task }
     }
 
-    pub fn send(&self, message: &PeerMessage) {
-        if self.waiting.load(Ordering::Relaxed) < MAX_WAITING.min(MAX_WAITING_BUDGETS * self.memory.budget())
-        {
-            let frame = frame::encode(message);
-            self.waiting.fetch_add(frame.len(), Ordering::Relaxed);
-            let delivered = Some(memory::delivered_by_peer(message)).filter(|&size| size > 0);
-            _ = self.frames.send((frame, delivered.map(|size| self.memory.relayed.count(size))));
+    pub fn send(&self, message: &PeerMessage, haste: Haste) {
+        if !self.waiting.has_room() {
+            return;
         }
+        let bytes = frame::encode(message);
+        let is_first = haste == Haste::AtOnce && self.waiting.used() == 0;
+        match is_first.then(|| self.idle.try_write(&bytes)).flatten() {
+            Some(true) => {}
+            // An empty frame makes the task flush.
+            Some(false) => self.hand_over(Rope::default(), 0),
+            None => self.hand_over(bytes, memory::delivered_by_peer(message)),
+        }
+    }
+
+    fn hand_over(&self, bytes: Rope, delivered: usize) {
+        let deliveries = (delivered > 0).then(|| self.memory.relayed.force(delivered));
+        _ = self.frames.send(Frame {
+            waiting: self.waiting.force(bytes.len()),
+            bytes,
+            _deliveries: deliveries,
+        });
     }
 }
 
@@ -67,22 +114,23 @@ struct Carrier {
     node: NodeId,
     lane: Lane,
     frames: mpsc::UnboundedReceiver<Frame>,
-    waiting: Arc<AtomicUsize>,
+    idle: IdleWriter,
 }
 
 impl Carrier {
     async fn run(mut self) {
         let (mut failures, mut last_failure) = (0, String::new());
-        let mut first = self.next().await;
+        let mut first = self.frames.recv().await;
         loop {
             // After a connection ends this dials again at once, which is how a killed peer is found out.
             let failure = match self.connect(failures).await {
                 Ok((stream, boot)) => {
                     (failures, last_failure) = (0, String::new());
                     let ended = self.carry(stream, boot, first.take()).await;
+                    self.idle.replace(None);
                     tracing::debug!(peer = %self.node, lane = ?self.lane, ?ended, "connection ended");
                     // A peer that has stalled takes a new connection, but not these.
-                    while self.try_next().is_some() {}
+                    while self.frames.try_recv().is_ok() {}
                     tokio::time::sleep(FIRST_PAUSE).await;
                     continue;
                 }
@@ -92,25 +140,11 @@ impl Carrier {
                 tracing::debug!(peer = %self.node, "cannot connect: {failure}");
                 last_failure = failure;
             }
-            while self.try_next().is_some() {}
+            while self.frames.try_recv().is_ok() {}
             tokio::time::sleep((FIRST_PAUSE * 2_u32.pow(failures.min(8))).min(MAX_PAUSE)).await;
             failures = failures.wrapping_add(1);
-            first = self.next().await;
+            first = self.frames.recv().await;
         }
-    }
-
-    async fn next(&mut self) -> Option<Frame> {
-        self.frames
-            .recv()
-            .await
-            .inspect(|(frame, _)| _ = self.waiting.fetch_sub(frame.len(), Ordering::Relaxed))
-    }
-
-    fn try_next(&mut self) -> Option<Frame> {
-        self.frames
-            .try_recv()
-            .ok()
-            .inspect(|(frame, _)| _ = self.waiting.fetch_sub(frame.len(), Ordering::Relaxed))
     }
 
     /// Returns the connection and the peer's boot.
@@ -143,8 +177,8 @@ impl Carrier {
         result
     }
 
-    async fn carry(&mut self, mut stream: Stream, boot: u64, mut next: Option<Frame>) -> io::Result<()> {
-        let (mut reader, writer) = stream.split();
+    async fn carry(&mut self, stream: Stream, boot: u64, mut next: Option<Frame>) -> io::Result<()> {
+        let (mut reader, writer) = tokio::io::split(stream);
         let (node, mut statuses) = (self.node, self.runtime.status.subscribe());
         let since = statuses.borrow().contacts.get(node).since;
         // TCP takes many minutes to notice a peer that has vanished, and the failure detector does not.
@@ -155,11 +189,14 @@ impl Carrier {
         let mut writer = BufWriter::with_capacity(WRITE_BUFFER, writer);
         let write = async {
             loop {
-                while let Some((frame, _share)) = next.take().or_else(|| self.try_next()) {
-                    frame::send(&mut writer, &frame).await?;
+                while let Some(mut frame) = next.take().or_else(|| self.frames.try_recv().ok()) {
+                    frame.waiting.set(0);
+                    frame::send(&mut writer, &frame.bytes).await?;
                 }
                 writer.flush().await?;
-                next = Some(self.next().await.ok_or(io::ErrorKind::BrokenPipe)?);
+                self.idle.replace(Some(writer));
+                next = Some(self.frames.recv().await.ok_or(io::ErrorKind::BrokenPipe)?);
+                writer = self.idle.replace(None).expect("only this task takes it");
             }
         };
         tokio::select! {

@@ -1,15 +1,17 @@
 //! Runs the node's state machines on threads of their own, and performs their effects.
 //!
-//! The channels between threads have no bound, so that no thread ever blocks on another. What is in
+//! The threads' inboxes have no bound, so that no thread ever blocks on another. What is in
 //! them is bounded at its source: by publishers' and consumers' credit, and by Raft's window.
 
+mod inbox;
 mod logs;
+mod shard_host;
 mod shortage;
 mod threads;
 
 use std::io::Write;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, mpsc};
 
 use arc_swap::ArcSwap;
 use tokio::sync::{oneshot, watch};
@@ -22,10 +24,13 @@ use warren_storage::Disk;
 use warren_storage::segment::Job;
 
 use crate::alarms::{Monitor, Thresholds};
+use crate::budget::Share;
 use crate::config::Config;
-use crate::memory::{Memory, Share};
-use crate::peers::Peers;
+use crate::memory::Memory;
+use crate::peers::{Haste, Peers};
+use inbox::Inbox;
 pub use logs::Logs;
+use shard_host::ShardHost;
 use shortage::Shortage;
 use threads::Watchdog;
 
@@ -77,10 +82,10 @@ pub struct Runtime {
     pub status: watch::Sender<Arc<Status>>,
     pub logs: Logs,
     pub snapshots_installed: AtomicU64,
-    control: mpsc::Sender<ControlWork>,
-    shards: Vec<mpsc::Sender<ShardWork>>,
-    log: mpsc::Sender<LogWork>,
-    segments: mpsc::Sender<(usize, Job)>,
+    control: Inbox<ControlWork>,
+    shards: Vec<ShardHost>,
+    log: Inbox<LogWork>,
+    segments: Inbox<(usize, Job)>,
     watchdog: Watchdog,
     shortage: Shortage,
 }
@@ -89,39 +94,35 @@ impl Runtime {
     /// Call inside tokio. The threads run until the process ends.
     pub fn start(node: Node, disk: Arc<dyn Disk>, config: &Config) -> std::io::Result<Arc<Self>> {
         let Node { me, control, shards, writer, effects } = node;
-        let (control_sender, control_inbox) = mpsc::channel();
-        let (log_sender, log_inbox) = mpsc::channel();
-        let (segment_sender, segment_inbox) = mpsc::channel();
-        let (shard_senders, shard_inboxes): (Vec<_>, Vec<_>) = shards.iter().map(|_| mpsc::channel()).unzip();
         let thresholds = Thresholds::of(config);
+        let (largest, shared_window) = (config.max_message_bytes, config.shared_window_bytes);
+        let memory = Arc::new(Memory::new(thresholds.memory, largest, shared_window, &config.data_dir));
         let runtime = Arc::new(Self {
             me,
             peers: Peers::new(config.cluster_secret.clone()),
             thresholds,
-            memory: Arc::new(Memory::new(thresholds.memory, config.max_message_bytes, &config.data_dir)),
+            memory: memory.clone(),
             metadata: ArcSwap::default(),
             metadata_changes: watch::Sender::default(),
             status: watch::Sender::new(control.status().clone()),
             logs: Logs::default(),
             snapshots_installed: AtomicU64::new(0),
-            control: control_sender,
-            shards: shard_senders,
-            log: log_sender,
-            segments: segment_sender,
+            control: Inbox::default(),
             watchdog: Watchdog::new(shards.len()),
+            shards: shards.into_iter().map(|shard| ShardHost::new(shard, memory.clone())).collect(),
+            log: Inbox::default(),
+            segments: Inbox::default(),
             shortage: Shortage::default(),
         });
         runtime.shortage.note_log(&writer);
         effects.into_iter().for_each(|effect| runtime.perform(effect));
 
         let monitor = Monitor::new(runtime.thresholds, config.data_dir.clone());
-        runtime
-            .spawn("control".into(), move |it| threads::run_control(it, control, monitor, &control_inbox))?;
-        runtime.spawn("wal".into(), move |it| threads::run_log(it, writer, &log_inbox))?;
-        runtime.spawn("segments".into(), move |it| threads::run_segments(it, &*disk, &segment_inbox))?;
-        for (index, (shard, inbox)) in shards.into_iter().zip(shard_inboxes).enumerate() {
-            runtime
-                .spawn(format!("shard-{index}"), move |it| threads::run_shard(it, index, shard, &inbox))?;
+        runtime.spawn("control".into(), move |it| threads::run_control(it, control, monitor))?;
+        runtime.spawn("wal".into(), move |it| threads::run_log(it, writer))?;
+        runtime.spawn("segments".into(), move |it| threads::run_segments(it, &*disk))?;
+        for index in 0..runtime.shard_count() {
+            runtime.spawn(format!("shard-{index}"), move |it| it.shards[index].run(it, index))?;
         }
         Ok(runtime)
     }
@@ -146,21 +147,26 @@ impl Runtime {
         self.shards.len()
     }
 
-    // A send fails only when its thread has ended, and that ends the process.
     pub fn to_control(&self, work: ControlWork) {
-        _ = self.control.send(work);
+        self.control.add(work);
     }
 
     pub fn to_shard(&self, shard: usize, work: ShardWork) {
-        _ = self.shards[shard].send(work);
+        self.shards[shard].inbox.add(work);
+    }
+
+    /// The same, but light work may be done at once, on this thread.
+    pub fn run_on_shard(self: &Arc<Self>, shard: usize, work: ShardWork) {
+        self.shards[shard].run_or_add(self, work);
     }
 
     /// Performs any effect but those for clients, which the thread that made them delivers.
     pub fn perform(self: &Arc<Self>, effect: Effect) {
         match effect {
-            Effect::Send { to, message } => self.peers.send(self, to, &message),
-            Effect::Append(append) => _ = self.log.send(LogWork::Append(append)),
-            Effect::Segment { shard, job } => _ = self.segments.send((shard, job)),
+            Effect::Send { to, message } => self.peers.send(self, to, &message, Haste::Gathered),
+            Effect::Append(append) if append.can_wait() => self.log.add_unhurried(LogWork::Append(append)),
+            Effect::Append(append) => self.log.add(LogWork::Append(append)),
+            Effect::Segment { shard, job } => self.segments.add((shard, job)),
             Effect::Control(input) => self.to_control(ControlWork::Input(input)),
             Effect::Shard(shard, input) => self.to_shard(shard, ShardWork::Input(input)),
             Effect::Metadata(metadata) => {
@@ -180,7 +186,9 @@ impl Runtime {
     pub async fn receive(self: &Arc<Self>, from: Incarnation, message: PeerMessage, size: Share) {
         let deliveries = self.memory.take_from_peer(&message).await;
         match Effect::received(from, message, self.shard_count()) {
-            Effect::Shard(shard, input) => self.to_shard(shard, ShardWork::Peer(input, [size, deliveries])),
+            Effect::Shard(shard, input) => {
+                self.run_on_shard(shard, ShardWork::Peer(input, [size, deliveries]))
+            }
             effect => self.perform(effect),
         }
     }
@@ -209,7 +217,7 @@ impl Runtime {
     /// Returns once all that has been given to the log is on disk.
     pub async fn rest_log(&self) {
         let (sender, rested) = oneshot::channel();
-        _ = self.log.send(LogWork::Rest(sender));
+        self.log.add(LogWork::Rest(sender));
         _ = rested.await;
     }
 }

@@ -3,17 +3,17 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use warren_cluster::contacts::Vitals;
-use warren_cluster::{Control, ControlInput, Effect, LogWriter, Shard, ShardInput, TICK};
-use warren_storage::segment::{Job, Written};
+use warren_cluster::{Control, ControlInput, Effect, LogWriter, ShardInput, TICK};
+use warren_storage::segment::Written;
 use warren_storage::{Disk, Result};
 
+use super::inbox::Inbox;
+use super::shard_host::LIGHT_BYTES;
 use super::{ControlWork, LogWork, Runtime, ShardWork};
 use crate::alarms::Monitor;
-use crate::memory::delivered_by_events;
 use crate::system::now;
 
 /// The most inputs between two flushes, which bounds how long the first one waits.
@@ -41,7 +41,7 @@ impl Watchdog {
         self.started.elapsed().as_millis() as u64 + 1
     }
 
-    fn watch<T>(&self, thread: usize, work: impl FnOnce() -> T) -> T {
+    pub fn watch<T>(&self, thread: usize, work: impl FnOnce() -> T) -> T {
         self.busy_since[thread].store(self.clock(), Ordering::Relaxed);
         let result = work();
         self.busy_since[thread].store(0, Ordering::Relaxed);
@@ -55,14 +55,18 @@ impl Watchdog {
 }
 
 /// Ticks that were missed are skipped, so a thread that was held up does not time everything out at once.
-struct Ticker(Instant);
+pub(super) struct Ticker(Instant);
 
 impl Ticker {
-    fn remaining(&self) -> Duration {
+    pub fn new() -> Self {
+        Self(Instant::now())
+    }
+
+    pub fn remaining(&self) -> Duration {
         self.0.saturating_duration_since(Instant::now())
     }
 
-    fn is_due(&mut self) -> bool {
+    pub fn is_due(&mut self) -> bool {
         let now = Instant::now();
         let is_due = now >= self.0;
         if is_due {
@@ -72,20 +76,16 @@ impl Ticker {
     }
 }
 
-fn batch<T>(inbox: &Receiver<T>, patience: Duration) -> impl Iterator<Item = T> {
-    inbox.recv_timeout(patience).into_iter().chain(inbox.try_iter()).take(BATCH_INPUTS)
+pub(super) fn batch<T>(inbox: &Inbox<T>, patience: Duration) -> Vec<T> {
+    let mut places = 0..BATCH_INPUTS;
+    inbox.take(patience, |_| places.next().is_some())
 }
 
-pub(super) fn run_control(
-    runtime: &Arc<Runtime>,
-    mut control: Control,
-    mut monitor: Monitor,
-    inbox: &Receiver<ControlWork>,
-) -> Result<()> {
-    let mut ticker = Ticker(Instant::now());
+pub(super) fn run_control(runtime: &Arc<Runtime>, mut control: Control, mut monitor: Monitor) -> Result<()> {
+    let mut ticker = Ticker::new();
     let (mut callers, mut last_ticket) = (HashMap::new(), 0);
     loop {
-        for work in batch(inbox, ticker.remaining()) {
+        for work in batch(&runtime.control, ticker.remaining()) {
             match work {
                 ControlWork::Input(input) => control.handle(input, now())?,
                 ControlWork::Change(command, caller) => {
@@ -112,85 +112,32 @@ pub(super) fn run_control(
     }
 }
 
-pub(super) fn run_shard(
-    runtime: &Arc<Runtime>,
-    index: usize,
-    mut shard: Shard,
-    inbox: &Receiver<ShardWork>,
-) -> Result<()> {
-    let mut ticker = Ticker(Instant::now());
-    let mut clients = HashMap::new();
-    let (outgoing, (carry, carried)) = (&runtime.memory.outgoing, std::sync::mpsc::channel());
-    let memory = runtime.memory.clone();
-    shard.pace_deliveries(Box::new(move |size| {
-        memory.try_deliver(size).is_some_and(|it| carry.send(it).is_ok())
-    }));
+/// Whatever arrives during one sync shares the next: group commit needs no timer.
+pub(super) fn run_log(runtime: &Arc<Runtime>, mut writer: LogWriter) -> Result<()> {
+    let mut restocking = Ticker::new();
     loop {
-        let timer =
-            shard.next_timer().map_or(Duration::MAX, |at| Duration::from_millis(at.saturating_sub(now())));
-        let works = batch(inbox, ticker.remaining().min(timer));
-        runtime.watchdog.watch(index + 1, || {
-            let (now, mut inspections, mut shares) = (now(), Vec::new(), Vec::new());
-            for work in works {
-                match work {
-                    ShardWork::Input(input) => shard.handle(input, now)?,
-                    ShardWork::Requests { client, events, requests } => {
-                        clients.entry(client).or_insert(events);
-                        shard.handle(ShardInput::Requests { client, requests }, now)?;
-                    }
-                    ShardWork::Forget(client) => _ = clients.remove(&client),
-                    ShardWork::Peer(input, memory) => {
-                        shares.push(memory);
-                        shard.handle(input, now)?;
-                    }
-                    ShardWork::Inspect(look) => inspections.push(look),
-                }
+        let (mut appends, mut size, mut resting) = (Vec::new(), 0, Vec::new());
+        let fits = |work: &LogWork| {
+            let more = if let LogWork::Append(append) = work { append.size() } else { 0 };
+            size += more;
+            size - more < COMMIT_SIZE
+        };
+        for work in runtime.log.take(LOG_REST, fits) {
+            match work {
+                LogWork::Append(append) => appends.push(append),
+                LogWork::Rest(caller) => resting.push(caller),
             }
-            if ticker.is_due() {
-                shard.handle(ShardInput::Tick, now)?;
-            }
-            for effect in shard.flush(now)? {
+        }
+        runtime.watchdog.watch(Watchdog::LOG, || {
+            let (is_idle, is_light) = (appends.is_empty(), size <= LIGHT_BYTES);
+            for effect in writer.write(appends)? {
                 match effect {
-                    Effect::Events { client, events } => {
-                        let share = outgoing.count(delivered_by_events(&events));
-                        _ = clients.get(&client).map(|client| client.send((events, share)))
+                    Effect::Shard(shard, input) if is_light && !runtime.log.is_urgent() => {
+                        runtime.run_on_shard(shard, ShardWork::Input(input));
                     }
                     effect => runtime.perform(effect),
                 }
             }
-            // The deliveries count again where they have gone.
-            drop(shares);
-            carried.try_iter().for_each(drop);
-            inspections.into_iter().for_each(|look| look(&shard));
-            Ok(())
-        })?;
-    }
-}
-
-/// Whatever arrives during one sync shares the next: group commit needs no timer.
-pub(super) fn run_log(
-    runtime: &Arc<Runtime>,
-    mut writer: LogWriter,
-    inbox: &Receiver<LogWork>,
-) -> Result<()> {
-    let mut restocking = Ticker(Instant::now());
-    loop {
-        let (mut appends, mut size, mut resting) = (Vec::new(), 0, Vec::new());
-        for work in batch(inbox, LOG_REST) {
-            match work {
-                LogWork::Append(append) => {
-                    size += append.size();
-                    appends.push(append);
-                }
-                LogWork::Rest(caller) => resting.push(caller),
-            }
-            if size >= COMMIT_SIZE {
-                break;
-            }
-        }
-        runtime.watchdog.watch(Watchdog::LOG, || {
-            let is_idle = appends.is_empty();
-            writer.write(appends)?.into_iter().for_each(|effect| runtime.perform(effect));
             writer.tidy()?.into_iter().for_each(|effect| runtime.perform(effect));
             if restocking.is_due() {
                 writer.restock()?;
@@ -202,12 +149,8 @@ pub(super) fn run_log(
     }
 }
 
-pub(super) fn run_segments(
-    runtime: &Arc<Runtime>,
-    disk: &dyn Disk,
-    inbox: &Receiver<(usize, Job)>,
-) -> Result<()> {
-    for (shard, job) in inbox {
+pub(super) fn run_segments(runtime: &Arc<Runtime>, disk: &dyn Disk) -> Result<()> {
+    for (shard, job) in std::iter::repeat_with(|| batch(&runtime.segments, Duration::MAX)).flatten() {
         if let Some(written) = job.run(disk)? {
             if let Written::NoRoom(_) = written {
                 runtime.shortage.note_refusal();

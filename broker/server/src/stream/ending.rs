@@ -7,7 +7,7 @@ use warren_protocol::stream::{Body, Code, Correlation, Secret, ServerFrame};
 use super::connection::Connection;
 use super::handshake::{authenticate, check_vhost_access, delay_of};
 use super::limits;
-use crate::memory::Unfinished;
+use crate::memory::Input;
 
 pub struct Ending {
     manner: Manner,
@@ -48,7 +48,7 @@ impl Connection {
         tracing::info!(cause, "closing the connection after a bad frame");
         let reason = match code {
             Code::FrameTooLarge => "frame too large",
-            Code::InternalError => Unfinished::REFUSAL,
+            Code::InternalError => Input::REFUSAL,
             Code::PreconditionFailed => limits::TOO_MANY_STREAMS,
             _ => "unknown frame",
         };

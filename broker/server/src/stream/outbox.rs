@@ -1,6 +1,8 @@
 //! A connection's requests to streams, and what each answer will mean.
 
 use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
 
 use warren_cluster::client::{Event, Request, Ticket};
 use warren_core::ids::{ClientId, ConsumerId, QueueId};
@@ -10,7 +12,7 @@ use warren_protocol::stream::Correlation;
 use super::limits;
 use super::publishers::Sent;
 use crate::broker::Client;
-use crate::memory::{Memory, Share, TIGHT_WINDOW};
+use crate::memory::{Memory, Window};
 
 /// Bounds the count of small requests.
 const REQUEST_COST: usize = 512;
@@ -30,18 +32,27 @@ pub struct Outbox {
     /// Each with its cost.
     unanswered: HashMap<Ticket, (usize, Purpose)>,
     unanswered_cost: usize,
-    /// Of the node's budget for publishes.
-    share: Share,
+    pub window: Window,
+    has_published: bool,
     has_alarm: bool,
     /// Appends that wait for an alarm to end. They count as unanswered.
     held: Vec<Request>,
 }
 
 impl Outbox {
-    pub fn new(client: Client, memory: &Memory) -> Self {
-        let (unanswered, held) = Default::default();
-        let share = memory.incoming.count(0);
-        Self { client, last_ticket: 0, unanswered, unanswered_cost: 0, share, has_alarm: false, held }
+    pub fn new(client: Client, memory: &Arc<Memory>) -> Self {
+        let (unanswered, has_published, has_alarm, held) = Default::default();
+        let window = Window::new(memory, limits::UNANSWERED_BYTES);
+        Self {
+            client,
+            last_ticket: 0,
+            unanswered,
+            unanswered_cost: 0,
+            window,
+            has_published,
+            has_alarm,
+            held,
+        }
     }
 
     pub fn client(&self) -> ClientId {
@@ -50,6 +61,7 @@ impl Outbox {
 
     pub fn submit(&mut self, queue: QueueId, op: Op, purpose: Purpose) {
         let (cost, is_append) = (op.payload_size() + REQUEST_COST, matches!(purpose, Purpose::Append(_)));
+        self.has_published |= is_append;
         self.last_ticket += 1;
         self.unanswered.insert(self.last_ticket, (cost, purpose));
         self.unanswered_cost += cost;
@@ -57,8 +69,11 @@ impl Outbox {
         if is_append && self.has_alarm { self.held.push(request) } else { self.client.submit(request) }
     }
 
+    pub fn review_window(&mut self, vhost: &str, now: Instant) {
+        self.window.review(self.unanswered_cost, self.has_published.then_some(vhost), now);
+    }
+
     pub fn flush(&mut self) {
-        self.share.set(self.unanswered_cost);
         self.client.flush();
     }
 
@@ -74,12 +89,7 @@ impl Outbox {
     }
 
     pub fn has_room(&self) -> bool {
-        let limit = match self.is_blocked() {
-            true => limits::BLOCKED_BYTES,
-            false if self.share.gauge().has_room() => limits::UNANSWERED_BYTES,
-            false => TIGHT_WINDOW,
-        };
-        self.unanswered_cost < limit
+        self.unanswered_cost < if self.is_blocked() { limits::BLOCKED_BYTES } else { self.window.size() }
     }
 
     pub fn awaits_answers(&self) -> bool {

@@ -25,12 +25,9 @@ use crate::amqp::{Heartbeats, Registry, Verdict};
 use crate::broker::Status;
 use crate::broker::streams::ReadError;
 use crate::directory::{Ends, Inquiry, Listing};
-use crate::memory::{Spooled, TIGHT_WINDOW, Unfinished, Unread};
+use crate::memory::{Input, Spooled, Unread};
 use crate::tls::Socket;
 
-/// A read starts small, and grows while the socket keeps filling it.
-const SMALLEST_READ: usize = 1024;
-const LARGEST_READ: usize = 256 * 1024;
 const HEARTBEAT_SIZE: usize = 8;
 
 enum Wake {
@@ -51,9 +48,7 @@ struct Driver {
     metadata_changes: watch::Receiver<Arc<Metadata>>,
     heartbeats: Heartbeats,
     unread: Unread,
-    unfinished: Unfinished,
-    input: Vec<u8>,
-    read_size: usize,
+    input: Input,
     /// None while the buffers are as small as they get.
     shrink_at: Option<Instant>,
 }
@@ -75,7 +70,7 @@ async fn converse(
     node: Arc<Node>,
     registry: Registry,
 ) -> io::Result<Option<Output>> {
-    let (broker, mut input) = (node.broker.clone(), Vec::with_capacity(SMALLEST_READ));
+    let (broker, mut input) = (node.broker.clone(), Vec::new());
     let client = broker.client();
     let (mut registration, rights_changed) = registry.register(client.id());
     let handshake = Handshake::new(&node, Ends::of(stream, peer)?, stream.certified_user());
@@ -91,9 +86,7 @@ async fn converse(
         metadata_changes: broker.metadata_changes(),
         heartbeats: Heartbeats::default(),
         unread: Unread::new(&broker.runtime().memory),
-        unfinished: Unfinished::new(&broker.runtime().memory),
-        input,
-        read_size: SMALLEST_READ,
+        input: Input::new(&broker.runtime().memory, input),
         shrink_at: None,
     };
     let revoked = async {
@@ -152,9 +145,6 @@ impl Driver {
             {
                 timer.as_mut().reset(deadline.into());
             }
-            if self.input.capacity() - self.input.len() < self.read_size / 2 {
-                self.input.reserve_exact(self.read_size);
-            }
             let connection = &mut self.connection;
             let (is_reading, unwritten) = (connection.takes_frames(), connection.output.remaining());
             let (is_blocked, is_open) = (connection.outbox.is_blocked(), connection.ending.is_none());
@@ -163,8 +153,9 @@ impl Driver {
             let progress = std::future::poll_fn(|context| {
                 connection.subscriptions.poll(context, unwritten < limits::READ_AHEAD_BYTES)
             });
+            let mut input = self.input.buffer(connection.outbox.window.read_limit());
             let wake = tokio::select! {
-                result = reader.read_buf(&mut self.input), if is_reading => Wake::Read(result),
+                result = reader.read_buf(&mut input), if is_reading => Wake::Read(result),
                 result = writer.write_buf(&mut connection.output), if unwritten > 0 => Wake::Wrote(result),
                 events = connection.outbox.next_events() => Wake::Events(events),
                 (id, progress) = progress => Wake::Progress(id, progress),
@@ -189,6 +180,7 @@ impl Driver {
         [
             ends_at,
             self.connection.throttled_until,
+            self.connection.outbox.window.next_review(),
             subscriptions.next_deadline(),
             self.heartbeats.next_tick(),
             self.unread.next_review(),
@@ -224,17 +216,15 @@ impl Driver {
         }
         self.connection.check_subscription_deadlines();
         self.connection.announce_losses();
-        let used = self.connection.on_input(&self.input);
-        self.input.drain(..used);
-        if self.read_size > TIGHT_WINDOW && self.connection.broker().runtime().memory.is_input_tight() {
-            self.read_size = TIGHT_WINDOW;
-            self.input.shrink_to(self.input.len() + TIGHT_WINDOW);
-        }
-        if !self.unfinished.set(self.input.len()) {
-            self.connection.fail(Code::InternalError, Unfinished::REFUSAL);
-            self.input = Vec::new();
+        // A window that widens lets in the frames that have been waiting.
+        self.review_window();
+        let used = self.connection.on_input(self.input.bytes());
+        self.input.consume(used);
+        if !self.input.settle(0) {
+            self.connection.fail(Code::InternalError, Input::REFUSAL);
         }
         self.check_heartbeats();
+        self.review_window();
         self.connection.outbox.flush();
         if let Err(error) = self.unread.review(&mut self.connection.output, self.connection.now) {
             tracing::warn!(%error, "closing: the client does not read, and its output cannot be kept");
@@ -242,17 +232,18 @@ impl Driver {
         }
         if self.shrink_at.take_if(|at| *at <= self.connection.now).is_some() {
             self.connection.outbox.shrink();
-            self.input.shrink_to(SMALLEST_READ);
-            self.read_size = SMALLEST_READ;
+            self.input.shrink();
         }
+    }
+
+    fn review_window(&mut self) {
+        let Connection { outbox, profile, now, .. } = &mut self.connection;
+        outbox.review_window(&profile.login.vhost, *now);
     }
 
     fn on_read(&mut self) {
         self.heartbeats.note_heard();
-        if self.input.len() == self.input.capacity() {
-            self.read_size = (self.read_size * 16).min(LARGEST_READ);
-        }
-        if self.read_size > SMALLEST_READ {
+        if self.input.grow_if_filled(false) {
             self.shrink_at = Some(self.connection.now + limits::SHRINK_TIME);
         }
     }

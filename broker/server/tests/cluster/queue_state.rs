@@ -2,9 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use futures::StreamExt;
 use lapin::BasicProperties;
 use lapin::message::Delivery;
-use lapin::options::BasicRejectOptions;
+use lapin::options::{BasicNackOptions, BasicRejectOptions};
 use lapin::types::AMQPValue;
 
 use crate::harness::{Client, Cluster, Kind, assert_same, numbers_of, soon};
@@ -86,6 +87,42 @@ async fn each_failed_delivery_waits_longer_and_is_still_counted_after_a_restart(
     cluster.kill_all();
     cluster.start_all().await;
     assert_eq!(delivery_count(&cluster[2].client().await.take("q").await), Some(2));
+}
+
+/// Takes that many without acking them, and cancels.
+async fn receive(client: &Client, count: usize) -> Vec<Delivery> {
+    client.channel.basic_qos(0, Default::default()).await.unwrap();
+    let (mut consumer, mut deliveries) = (client.consume("q").await, Vec::new());
+    while deliveries.len() < count {
+        deliveries.push(soon("a delivery", consumer.next()).await.unwrap().unwrap());
+    }
+    client.channel.basic_cancel(consumer.tag(), Default::default()).await.unwrap();
+    deliveries
+}
+
+#[tokio::test]
+async fn retries_that_are_many_enough_to_be_packed_survive_a_restart_and_a_refill() {
+    const COUNT: u64 = 4_500;
+    let mut cluster = Cluster::start_with(3, &[("WARREN_WAL_BYTES", "262144")]).await;
+    let client = cluster[0].client().await;
+    let retry = [("x-delayed-retry-type", text("all")), ("x-delayed-retry-min", 2_000.into())];
+    client.declare_with("q", Kind::Quorum, &retry).await;
+    client.publish("q", 0..COUNT).await;
+    let last = receive(&client, COUNT as usize).await.pop().unwrap();
+    last.nack(BasicNackOptions { multiple: true, requeue: true }).await.unwrap();
+    // These roll the log over, so that a checkpoint has the bundles.
+    client.publish("q", COUNT..COUNT + 600).await;
+
+    cluster.kill_all();
+    cluster[2].wipe();
+    cluster.start_all().await;
+    cluster.settled(2, &[0, 1, 2]).await;
+    cluster.expect_members(2, "q", &[0, 1, 2]).await;
+    cluster.retire(0).await;
+    cluster.retire(1).await;
+    let deliveries = receive(&cluster[2].client().await, COUNT as usize + 600).await;
+    assert_same(&numbers_of(deliveries.iter().filter(|it| it.redelivered)), 0..COUNT);
+    assert_same(&numbers_of(deliveries.iter().filter(|it| !it.redelivered)), COUNT..COUNT + 600);
 }
 
 async fn check_priorities_after_a_restart(kind: Kind, arguments: &[(&str, AMQPValue)]) {

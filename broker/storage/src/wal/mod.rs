@@ -27,6 +27,10 @@ use replay::End;
 pub const SPARE: &str = "wal-spare";
 /// A file that is full grows by this share of the usual size, or a multiple.
 const GROWTH_DIVISOR: u64 = 16;
+/// Room that has never been written syncs as slowly as an append. So a small batch that gets there brings
+/// these along, and the next ones overwrite them.
+static PRIMER: [u8; 256 << 10] = [0; _];
+const SMALL_BATCH: usize = 32 << 10;
 
 /// What the log takes of the disk.
 #[derive(Clone, Copy)]
@@ -84,6 +88,7 @@ impl Replayed {
             is_short,
             has_large_checkpoint: false,
             open,
+            spare_primed: 0,
             oldest: self.numbers.start,
             random,
             buffer: Vec::new(),
@@ -98,6 +103,8 @@ struct OpenFile {
     /// The header follows once a sync has made this safe.
     size: u64,
     offset: u64,
+    /// The file has been written up to here, in this use or an earlier one.
+    primed: u64,
     sealed: bool,
 }
 
@@ -120,7 +127,7 @@ impl OpenFile {
             Ok(file)
         })?;
         disk.sync_names().syncing(".")?;
-        Ok(Self { file, name, header, size: header.size, offset: FIRST_BATCH, sealed: true })
+        Ok(Self { file, name, header, size: header.size, offset: FIRST_BATCH, primed: 0, sealed: true })
     }
 
     fn reopen(disk: &dyn Disk, End { header, offset, .. }: End) -> Result<Self> {
@@ -128,7 +135,17 @@ impl OpenFile {
         // The run that named the file may have ended before that was on disk.
         disk.sync_names().syncing(".")?;
         let (file, size) = (disk.open(&name).doing("open", &name)?, reserve::size_of(disk, &name)?);
-        Ok(Self { file, name, header, size, offset, sealed: true })
+        Ok(Self { file, name, header, size, offset, primed: 0, sealed: true })
+    }
+
+    /// Writes zeros from `start`, if the disk has room for them.
+    fn prime(&mut self, start: u64, size: u64) -> Result<()> {
+        let zeros = &PRIMER[..PRIMER.len().min((size - start) as usize)];
+        self.primed = start + zeros.len() as u64;
+        match self.file.write(start, zeros).doing("write", &self.name) {
+            Err(error) if error.is_no_room() => Ok(()),
+            result => result,
+        }
     }
 
     /// The size that the file needs for one more batch and its seal.
@@ -178,6 +195,8 @@ pub struct Wal {
     /// The files have been left larger than usual for its sake.
     has_large_checkpoint: bool,
     open: OpenFile,
+    /// A guess at the spare's `primed`: that of the file before the open one, which becomes the spare.
+    spare_primed: u64,
     oldest: u64,
     random: fastrand::Rng,
     buffer: Vec<u8>,
@@ -205,7 +224,7 @@ impl Wal {
             return Ok(());
         }
         let size = self.size_for(payload);
-        let Self { disk, open, buffer, .. } = self;
+        let Self { disk, open, buffer, is_short, .. } = self;
         let length = u32::try_from(payload).map_err(std::io::Error::other).doing("write", &open.name)?;
         // Where overwriting takes room too, it is the batch that needs it.
         let needed = if size > open.size { size - open.size } else { u64::from(length) };
@@ -221,8 +240,12 @@ impl Wal {
             let batch = [&header[..]].into_iter().chain(parts.iter().map(|part| &part[..]));
             pieces::write(&mut *open.file, open.offset, buffer, batch).doing("write", &open.name)
         })?;
+        let end = open.offset + BATCH_HEADER + u64::from(length);
+        if end > open.primed && payload < SMALL_BATCH && !*is_short {
+            open.prime(end, size)?;
+        }
         open.file.sync().syncing(&open.name)?;
-        open.offset = after(open.offset, payload);
+        (open.offset, open.primed) = (after(open.offset, payload), open.primed.max(end));
         open.record_size()
     }
 
@@ -247,7 +270,9 @@ impl Wal {
     pub fn roll_over(&mut self) -> Result<()> {
         self.seal()?;
         reserve::fill(&*self.disk, SPARE, self.stock.file_size)?;
-        self.open = OpenFile::create(&*self.disk, self.open.header.number + 1, self.random.u64(..))?;
+        let next = OpenFile::create(&*self.disk, self.open.header.number + 1, self.random.u64(..))?;
+        let primed = std::mem::replace(&mut self.spare_primed, self.open.primed);
+        self.open = OpenFile { primed: primed.min(next.size), ..next };
         Ok(())
     }
 

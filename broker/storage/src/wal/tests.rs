@@ -111,7 +111,8 @@ fn a_batch_whose_sync_failed_is_written_again_before_it_is_sealed() {
     for seed in 0..20 {
         let disk = MemoryDisk::default();
         let mut wal = batches(&disk).unwrap().1.resume(Arc::new(disk.clone()), 4_096, 1).unwrap();
-        disk.fail_once_after(1);
+        // After the batch and the zeros that follow it.
+        disk.fail_once_after(2);
         let error = wal.append([&[7; 2_000][..]]).unwrap_err();
         assert!(matches!(error, StorageError::Sync { .. }) && !error.is_no_room());
 
@@ -199,4 +200,15 @@ fn an_unsealed_log_resumes_on_a_full_disk_that_copies_on_write() {
     disk.copy_on_write();
     resume().unwrap().append([&b"next"[..]]).unwrap();
     assert!(batches(&disk).unwrap().0 == [batch, b"next".to_vec()]);
+}
+
+#[test]
+fn a_small_batch_needs_no_more_than_its_own_room_when_a_disk_that_copies_on_write_fills() {
+    let (disk, size) = (MemoryDisk::default(), 1 << 20);
+    let mut wal =
+        batches(&disk).unwrap().1.resume_with_reserve(Arc::new(disk.clone()), size, size, 1).unwrap();
+    disk.set_capacity(Some(disk.used()));
+    disk.copy_on_write();
+    wal.append([&b"small"[..]]).unwrap();
+    assert_eq!(batches(&disk).unwrap().0, [b"small"]);
 }

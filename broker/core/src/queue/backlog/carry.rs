@@ -19,8 +19,8 @@ impl Backlog {
         })
     }
 
-    pub fn returned(&self) -> impl Iterator<Item = &Item> {
-        self.returned.values()
+    pub fn returned(&self) -> impl Iterator<Item = (MessageId, History)> {
+        self.returned.histories()
     }
 
     /// Marks as redelivered all that waits with this priority.
