@@ -1,6 +1,5 @@
 """A small filesystem for each node: ext4 on a loop device where that is allowed, and otherwise tmpfs."""
 
-import asyncio
 import errno
 import fcntl
 import os
