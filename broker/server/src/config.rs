@@ -124,7 +124,7 @@ pub struct Config {
     pub wal_bytes: u64,
 
     /// What heavy publishers may have unconfirmed, together, while another vhost has a light one.
-    #[arg(long, env = "WARREN_SHARED_WINDOW_BYTES", default_value_t = 96 << 10, value_name = "BYTES")]
+    #[arg(long, env = "WARREN_SHARED_WINDOW_BYTES", default_value_t = 32 << 10, value_name = "BYTES")]
     #[arg(value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(16 << 10..))]
     pub shared_window_bytes: usize,
 

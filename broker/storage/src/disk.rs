@@ -5,8 +5,9 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 
+use rustix::buffer::spare_capacity;
 use rustix::fs::{FallocateFlags, fallocate};
-use rustix::io::Errno;
+use rustix::io::{Errno, pread, retry_on_intr};
 
 const ZEROS: u64 = 256 << 10;
 const UNCHECKED_READ: usize = 1 << 20;
@@ -91,8 +92,15 @@ impl Disk for Directory {
         if length > UNCHECKED_READ && length as u64 > self.size(name)? {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        let mut bytes = vec![0; length];
-        fs::File::open(self.path.join(name))?.read_exact_at(&mut bytes, offset)?;
+        // Not zeroed first: that would cost a stream's reader more than its checksums do.
+        let (file, mut bytes) = (fs::File::open(self.path.join(name))?, Vec::with_capacity(length));
+        while bytes.len() < length {
+            let position = offset.saturating_add(bytes.len() as u64);
+            if retry_on_intr(|| pread(&file, spare_capacity(&mut bytes), position))? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        bytes.truncate(length);
         Ok(bytes)
     }
 
@@ -108,7 +116,7 @@ impl Disk for Directory {
         if start >= size {
             return Ok(());
         }
-        match rustix::io::retry_on_intr(|| fallocate(&file, FallocateFlags::empty(), start, size - start)) {
+        match retry_on_intr(|| fallocate(&file, FallocateFlags::empty(), start, size - start)) {
             Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL) => write_zeros(&mut file, known.len(), size),
             result => Ok(result?),
         }

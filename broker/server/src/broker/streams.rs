@@ -191,9 +191,19 @@ impl Broker {
             .collect())
     }
 
-    /// A task of its own, as a reader without credit is not polled, and would keep its turn.
     async fn read_in_turn(&self, log: LogReader, offset: u64, max_chunks: usize) -> Option<Vec<Placed>> {
         let memory = self.runtime().memory.clone();
+        // A new task would not start until its caller has written what it read before.
+        if let Some(turn) =
+            memory.stream_reads.clone().try_acquire_owned().ok().filter(|_| memory.outgoing.has_room())
+        {
+            let read = move |log: &LogReader| {
+                let _turn = turn;
+                log.read(offset, max_chunks)
+            };
+            return on_disk(&log, read).await;
+        }
+        // A task waits for the turn, as a reader without credit is not polled, and would keep it.
         let read = async move {
             let _turn = memory.stream_reads.acquire().await.ok()?;
             memory.outgoing.room().await;

@@ -51,7 +51,7 @@ pub struct Memory {
     pub relayed: Budget,
     /// Parts of frames and messages, and frames that wait. Waiting would not finish them, so see [`Input`].
     unfinished: Budget,
-    pub stream_reads: Semaphore,
+    pub stream_reads: Arc<Semaphore>,
     /// A permit for each byte of the large messages that are being taken in.
     large_messages: Arc<Semaphore>,
     budget: usize,
@@ -72,7 +72,7 @@ impl Memory {
             outgoing: Budget::new(budget),
             relayed: Budget::new(budget),
             unfinished: Budget::new((UNFINISHED_BUDGETS * budget).max(2 * max_message_bytes)),
-            stream_reads: Semaphore::new(budget.div_ceil(LIKELY_LARGEST_CHUNK)),
+            stream_reads: Arc::new(Semaphore::new(budget.div_ceil(LIKELY_LARGEST_CHUNK))),
             large_messages: Arc::new(Semaphore::new(budget)),
             budget,
             spool_directory: spool_directory.to_owned(),

@@ -153,12 +153,19 @@ impl Driver {
             let progress = std::future::poll_fn(|context| {
                 connection.subscriptions.poll(context, unwritten < limits::READ_AHEAD_BYTES)
             });
+            // Reading comes first, so that the next read runs beside this write.
+            let delivery = async {
+                tokio::select! {
+                    biased;
+                    (id, progress) = progress => Wake::Progress(id, progress),
+                    result = writer.write_buf(&mut connection.output), if unwritten > 0 => Wake::Wrote(result),
+                }
+            };
             let mut input = self.input.buffer(connection.outbox.window.read_limit());
             let wake = tokio::select! {
                 result = reader.read_buf(&mut input), if is_reading => Wake::Read(result),
-                result = writer.write_buf(&mut connection.output), if unwritten > 0 => Wake::Wrote(result),
+                wake = delivery => wake,
                 events = connection.outbox.next_events() => Wake::Events(events),
-                (id, progress) = progress => Wake::Progress(id, progress),
                 Some(response) = connection.queries.join_next() => Wake::Response(response),
                 Some(response) = connection.changes.join_next() => Wake::Response(response),
                 inquiry = self.listing.next() => Wake::Inquiry(inquiry),

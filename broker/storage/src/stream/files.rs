@@ -88,6 +88,21 @@ pub(super) struct Segment {
     pub size: u64,
 }
 
+impl Slot {
+    /// Undecoded, as a reader needs only a few of them.
+    fn read(disk: &dyn Disk, index: &str, numbers: Range<u64>) -> Result<Vec<u8>> {
+        let length = (numbers.end - numbers.start) * SLOT;
+        disk.read(index, HEADER + numbers.start * SLOT, length as usize).doing("read", index)
+    }
+
+    fn decode(bytes: &[u8], index: &str) -> Result<Self> {
+        let mut fields =
+            checked(bytes).ok_or_else(|| StorageError::damaged(index, "a slot fails its checksum"))?;
+        let (offset, timestamp) = (fields.get_u64_le(), fields.get_u64_le());
+        Ok(Self { offset, timestamp, position: fields.get_u64_le(), length: fields.get_u32_le() })
+    }
+}
+
 impl Segment {
     pub fn empty(first: u64) -> Self {
         Self { first, end: first, newest: 0, chunks: 0, size: 0 }
@@ -115,15 +130,10 @@ impl Segment {
     }
 
     fn slots(&self, disk: &dyn Disk, index: &str, numbers: Range<u64>) -> Result<Vec<Slot>> {
-        let length = (numbers.end - numbers.start) * SLOT;
-        let bytes = disk.read(index, HEADER + numbers.start * SLOT, length as usize).doing("read", index)?;
-        let decode = |bytes| {
-            let mut fields =
-                checked(bytes).ok_or_else(|| StorageError::damaged(index, "a slot fails its checksum"))?;
-            let (offset, timestamp) = (fields.get_u64_le(), fields.get_u64_le());
-            Ok(Slot { offset, timestamp, position: fields.get_u64_le(), length: fields.get_u32_le() })
-        };
-        bytes.chunks_exact(SLOT as usize).map(decode).collect()
+        Slot::read(disk, index, numbers)?
+            .chunks_exact(SLOT as usize)
+            .map(|bytes| Slot::decode(bytes, index))
+            .collect()
     }
 
     /// How many slots at the start pass the test, by bisection.
@@ -136,7 +146,16 @@ impl Segment {
                 false => high = middle,
             }
         }
-        Ok(low + self.slots(disk, index, low..high)?.partition_point(test) as u64)
+        let (first, page) = (low, Slot::read(disk, index, low..high)?);
+        while low < high {
+            let middle = low.midpoint(high);
+            let bytes = &page[((middle - first) * SLOT) as usize..][..SLOT as usize];
+            match test(&Slot::decode(bytes, index)?) {
+                true => low = middle + 1,
+                false => high = middle,
+            }
+        }
+        Ok(low)
     }
 
     /// The first offset of the first chunk from this time on.
@@ -157,16 +176,20 @@ impl Segment {
     ) -> Result<Vec<Record>> {
         let [chunks, index] = self.id(log).names();
         let number = self.count_while(disk, &index, |slot| slot.offset <= offset)?.saturating_sub(1);
-        let mut slots =
-            self.slots(disk, &index, number..self.chunks.min(number + (max_chunks as u64).clamp(1, PAGE)))?;
-        let start = slots.first().map_or(0, |slot| slot.position);
-        let mut length = 0;
-        slots.retain(|slot| {
-            let fits = slot.position.checked_sub(start) == Some(length as u64)
-                && (length == 0 || length + slot.length as usize <= max_size);
-            length += if fits { slot.length as usize } else { 0 };
-            fits
-        });
+        let page =
+            Slot::read(disk, &index, number..self.chunks.min(number + (max_chunks as u64).clamp(1, PAGE)))?;
+        let (mut slots, mut start, mut length) = (Vec::new(), None, 0);
+        for bytes in page.chunks_exact(SLOT as usize) {
+            let slot = Slot::decode(bytes, &index)?;
+            let follows =
+                slot.position.checked_sub(*start.get_or_insert(slot.position)) == Some(length as u64);
+            if !follows || (length > 0 && length + slot.length as usize > max_size) {
+                break;
+            }
+            length += slot.length as usize;
+            slots.push(slot);
+        }
+        let start = start.unwrap_or(0);
         let mut bytes = Bytes::from(disk.read(&chunks, start, length).doing("read", &chunks)?);
         let decode = |slot: &Slot| {
             let record = Record::try_from(bytes.split_to(slot.length as usize)).ok();
