@@ -86,10 +86,28 @@ DECLARES_QUEUE = ["configure queue new", "read queue new", "write exchange e"]
 
 PUBLIC = ["warren/health/live", "warren/health/ready"]
 
+LEADERLESS = "health/checks/quorum-queues-without-elected-leaders"
+HEALTH_CHECKS = [
+    *["alarms", "local-alarms", "is-in-service", "virtual-hosts", "node-is-quorum-critical"],
+    *["metadata-store/initialized", "metadata-store/initialized/with-data", "reached-target-cluster-size"],
+    *["ready-to-serve-clients", "below-node-connection-limit", "certificate-expiration/1/days"],
+    *["port-listener/{port}", "protocol-listener/amqp"],
+    *(f"quorum-queues-without-elected-leaders/all-vhosts{rest}" for rest in ("", "/pattern/q")),
+]
+MESSAGE = {"routing_key": "bound", "properties": {}, "payload": "a", "payload_encoding": "string"}
+TAKING = {"ackmode": "ack_requeue_false", "count": 1, "encoding": "auto"}
+
 READS = [
     get("overview", MANAGERS, NOBODY),
     get("cluster-name", MANAGERS, NOBODY),
     get("feature-flags", MANAGERS, NOBODY),
+    get("deprecated-features", MONITORS, NOBODY, marks=DIFFERS),
+    get("deprecated-features/used", MONITORS, NOBODY, marks=DIFFERS),
+    *(get(f"health/checks/{check}", MANAGERS, NOBODY, marks=DIFFERS) for check in HEALTH_CHECKS),
+    get(f"{LEADERLESS}/vhost/{{vhost}}", ONLOOKERS, NOBODY, marks=DIFFERS),
+    get(f"{LEADERLESS}/vhost/{{vhost}}/pattern/q", ONLOOKERS, NOBODY, marks=DIFFERS),
+    get("definitions", ADMINISTRATORS),
+    get("definitions/{vhost}", ADMINISTRATORS),
     get("whoami", MANAGERS, NOBODY),
     get("nodes", MONITORS, NOBODY),
     get("nodes/{node}", MONITORS, NOBODY),
@@ -127,6 +145,11 @@ READS = [
     get("connections", MANAGERS, MONITORS),
     get("vhosts/{vhost}/connections", ONLOOKERS, MONITORS, marks=DIFFERS),
     get("connections/{connection}", MONITORS),
+    get("connections/username/{resident}", MONITORS, marks=DIFFERS),
+    get("connections/{connection}/channels", MONITORS),
+    get("channels", MANAGERS, MONITORS),
+    get("vhosts/{vhost}/channels", ONLOOKERS, MONITORS, marks=DIFFERS),
+    get("channels/{connection}%20(1)", MONITORS),
     get("stream/connections", MANAGERS, MONITORS),
     get("stream/connections/{vhost}", ONLOOKERS, MONITORS),
     # For another's vhost, RabbitMQ answers these with an empty list.
@@ -190,6 +213,15 @@ WRITES = [
         marks=DIFFERS,
     ),
     delete("stream/super-streams/{vhost}/super", PERMITTED, *for_super_stream("super"), marks=DIFFERS),
+    post("exchanges/{vhost}/e/publish", PERMITTED, MESSAGE, "write exchange e", marks=DIFFERS),
+    post("queues/{vhost}/q/get", PERMITTED, TAKING, "read queue q", marks=DIFFERS),
+    post("warren/queues/{vhost}/q/browse", PERMITTED, {}, "read queue q", changes=False),
+    post("warren/exchanges/{vhost}/e/trace", MEMBERS, {}, changes=False),
+    post("definitions", ADMINISTRATORS, {}, changes=False),
+    post("definitions/{vhost}", ADMINISTRATORS, {"exchanges": [{"name": "new", "type": "direct"}]}),
+    post("users/bulk-delete", ADMINISTRATORS, lambda site: {"users": [site.spare]}),
+    put("feature-flags/quorum_queue/enable", ADMINISTRATORS, {}, changes=False),
+    delete("connections/username/{spare}", ADMINISTRATORS, changes=False),
     delete("connections/{connection}", ADMINISTRATORS),
     delete("stream/connections/{vhost}/{stream_connection}", ADMINISTRATORS),
     put("warren/queues/{vhost}/new", inside("policymaker", "administrator"), DEAD_LETTERS, *DECLARES_QUEUE),
@@ -232,6 +264,7 @@ class Site(Estate):
         self.spare = self.vhost.user_name()
         cleanup.callback(self.api.status, "DELETE", f"vhosts/{self.spare}")
         self.names = {"vhost": self.vhost.name, "resident": self.resident, "spare": self.spare}
+        self.names["port"] = self.api.address.rsplit(":", 1)[1]
         self.names["node"] = self.api.names("nodes")[0]
         if is_warren:
             self.names["cursor"] = self.api.get("warren/changes")["cursor"]

@@ -45,10 +45,13 @@ def test_what_each_tag_allows(vhost, api, method, path, body, allowed):
 @pytest.mark.parametrize(
     ("method", "path", "body", "status", "cause"),
     [
-        ("GET", "channels", None, 404, "does not serve"),
+        ("GET", "extensions", None, 404, "does not serve"),
         ("PUT", "overview", {}, 405, "GET"),
         ("GET", "queues/{vhost}/%FF", None, 400, "UTF-8"),
-        ("GET", "queues/{vhost}?page=1", None, 400, "'page'"),
+        ("GET", "queues/{vhost}?lengths_age=1", None, 400, "'lengths_age'"),
+        ("GET", "queues/{vhost}?page_size=1", None, 400, "needs 'page'"),
+        ("GET", "queues/{vhost}?use_regex=true&name=(", None, 400, "regular expression"),
+        ("GET", "queues/{vhost}/q?page=1", None, 400, "not a list"),
         ("DELETE", "queues/{vhost}/q?if_empty=true", None, 400, "'if_empty'"),
         ("DELETE", "queues/{vhost}/q?if-empty=yes", None, 400, "true or false"),
         ("DELETE", "queues/{vhost}/q?release=true", None, 400, "X-Warren-Owner"),

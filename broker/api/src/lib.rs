@@ -19,6 +19,15 @@ pub const OWNER_HEADER: &str = "x-warren-owner";
 /// The longest value of [`OWNER_HEADER`] that the broker accepts.
 pub const MAX_OWNER_BYTES: usize = 512;
 
+/// RabbitMQ's plugins whose work Warren does.
+pub const PLUGINS: [&str; 5] = [
+    "rabbitmq_consistent_hash_exchange",
+    "rabbitmq_management",
+    "rabbitmq_prometheus",
+    "rabbitmq_stream",
+    "rabbitmq_stream_management",
+];
+
 /// The bearer token that gives a holder of the cluster secret full access over HTTP.
 /// It is derived so that the secret itself, which admits peers, never crosses the network.
 pub fn management_token(cluster_secret: impl AsRef<[u8]>) -> String {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::ids::{Incarnation, Millis, QueueId};
 use crate::message::Message;
 use crate::metadata::Definition;
-use crate::queue::{Handling, Mark, Restore};
+use crate::queue::{Handling, Mark, Place, Restore};
 use crate::stream::Record;
 
 /// A page ends with the piece that takes it past this size.
@@ -135,6 +135,9 @@ pub struct Page {
     pub pieces: Vec<Piece>,
     /// Where to go on, unless that is at or past the span's end.
     pub next: u64,
+    /// Of a queue: each piece's id, and where it is.
+    #[serde(default)]
+    pub places: Vec<(u64, Place)>,
 }
 
 /// `POST restore/check`, which changes nothing. It is answered with a [`Vacancy`] for each queue.

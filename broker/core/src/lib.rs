@@ -13,6 +13,6 @@ pub mod metadata;
 pub mod policy;
 pub mod queue;
 pub mod roster;
-mod routing;
+pub mod routing;
 pub mod stream;
 pub mod table_size;

@@ -6,6 +6,7 @@ mod footprint;
 mod recovery;
 mod reports;
 pub mod streams;
+mod take;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -24,12 +25,14 @@ pub use reports::NodeReport;
 
 use self::footprint::Footprint;
 use crate::amqp::Registry;
+use crate::budget::Budget;
 use crate::capacity::Capacity;
 use crate::config::Config;
 use crate::directory::Directory;
 use crate::discovery::Joining;
 use crate::entrance::Listeners;
 use crate::runtime::{ControlWork, Runtime};
+use crate::tls::Certificates;
 
 const ASK_PATIENCE: Duration = Duration::from_secs(15);
 /// How long an unconditional deletion waits to learn how many messages go with the queue.
@@ -63,6 +66,8 @@ struct Shared {
     footprint: Footprint,
     runtime: Arc<Runtime>,
     listeners: Listeners,
+    connection_places: Budget,
+    certificates: Option<Arc<Certificates>>,
     started: Instant,
     counters: Counters,
     last_client: AtomicU64,
@@ -73,7 +78,14 @@ struct Shared {
 }
 
 impl Broker {
-    pub fn new(config: Config, capacity: Capacity, runtime: Arc<Runtime>, listeners: Listeners) -> Self {
+    pub fn new(
+        config: Config,
+        capacity: Capacity,
+        runtime: Arc<Runtime>,
+        listeners: Listeners,
+        connection_places: Budget,
+        certificates: Option<Arc<Certificates>>,
+    ) -> Self {
         let (counters, last_client, closing, joining) = Default::default();
         Self(Arc::new(Shared {
             config,
@@ -81,6 +93,8 @@ impl Broker {
             footprint: Footprint::new(capacity.topology_bytes),
             runtime,
             listeners,
+            connection_places,
+            certificates,
             started: Instant::now(),
             counters,
             last_client,
@@ -101,6 +115,14 @@ impl Broker {
 
     pub fn listeners(&self) -> Listeners {
         self.0.listeners
+    }
+
+    pub fn takes_connections(&self) -> bool {
+        self.0.connection_places.left() > 0
+    }
+
+    pub fn certificates(&self) -> Option<&Certificates> {
+        self.0.certificates.as_deref()
     }
 
     pub fn runtime(&self) -> &Arc<Runtime> {

@@ -24,6 +24,13 @@ pub enum Founding {
     External,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    /// One object on each line.
+    Json,
+}
+
 #[derive(Args)]
 pub struct Config {
     /// Where the node keeps everything.
@@ -137,6 +144,10 @@ pub struct Config {
     #[arg(long, env = "WARREN_LOG", default_value = "info", value_name = "FILTER")]
     pub log: String,
 
+    /// How to write the log.
+    #[arg(long, env = "WARREN_LOG_FORMAT", value_enum, default_value_t = LogFormat::Text)]
+    pub log_format: LogFormat,
+
     #[command(flatten)]
     pub tls: tls::Settings,
 
@@ -165,6 +176,7 @@ impl Config {
         let listed = self.peers.iter().filter(|peer| !peer.trim().is_empty()).map(|peer| address(peer));
         self.peers =
             listed.collect::<Result<_, _>>().map_err(|error| anyhow::anyhow!("WARREN_PEERS: {error}"))?;
+        self.take_rabbitmq_login()?;
         self.cluster_secret.take_if(|secret| secret.is_empty());
         let (has_peers, is_external) = (!self.peers.is_empty(), self.founding == Founding::External);
         ensure!(
@@ -192,6 +204,25 @@ impl Config {
             .map_err(|error| anyhow::anyhow!("WARREN_DEFAULT_USER: {error}"))?;
         self.management_token = self.cluster_secret.as_deref().map(warren_api::management_token);
         Ok(self)
+    }
+
+    /// As in RabbitMQ's image, the one that is not given is `guest`.
+    fn take_rabbitmq_login(&mut self) -> anyhow::Result<()> {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        ensure!(
+            variable("RABBITMQ_DEFAULT_VHOST").is_none_or(|vhost| vhost == "/"),
+            "RABBITMQ_DEFAULT_VHOST is not supported: make the vhost with warrenctl add_vhost"
+        );
+        let (user, password) = (variable("RABBITMQ_DEFAULT_USER"), variable("RABBITMQ_DEFAULT_PASS"));
+        if user.is_some() || password.is_some() {
+            ensure!(
+                self.default_user.is_none(),
+                "set WARREN_DEFAULT_USER or RABBITMQ_DEFAULT_USER and _PASS, not both"
+            );
+            [self.default_user, self.default_password] =
+                [user, password].map(|it| it.or(Some("guest".to_owned())));
+        }
+        Ok(())
     }
 
     /// The bearer token that acts as an administrator.

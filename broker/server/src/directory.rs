@@ -73,6 +73,22 @@ pub struct Activity {
     pub channels: u64,
     pub publishers: Vec<PublisherReport>,
     pub consumers: Vec<ConsumerReport>,
+    #[serde(default)]
+    pub channel_reports: Vec<ChannelReport>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ChannelReport {
+    pub number: u16,
+    pub confirms: bool,
+    pub is_transactional: bool,
+    pub consumers: usize,
+    pub prefetch: u16,
+    pub global_prefetch: u16,
+    pub unacknowledged: usize,
+    pub unconfirmed: usize,
+    pub uncommitted: usize,
+    pub uncommitted_acks: usize,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

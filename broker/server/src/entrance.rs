@@ -256,6 +256,10 @@ impl Entrance {
         Self { plain, gate, encrypted, trusted, door, plain_address, tls_address: None }
     }
 
+    pub fn places(&self) -> Budget {
+        self.gate.places.clone()
+    }
+
     pub fn is_nearly_full(&self) -> bool {
         self.gate.places.left() <= self.gate.places.limit() / 8
     }

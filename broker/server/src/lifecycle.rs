@@ -92,7 +92,7 @@ async fn run(config: Config, disk: Arc<Directory>) -> anyhow::Result<()> {
     tracing::info!(name = config.node_name, id = %node.me.node, boot = node.me.boot, "starting");
     let runtime = Runtime::start(node, disk, &config)?;
     let listeners = Listeners::new(&entrances, cluster);
-    let broker = Broker::new(config, capacity, runtime, listeners);
+    let broker = Broker::new(config, capacity, runtime, listeners, entrances.amqp.places(), certificates);
 
     let watched = broker.clone();
     crate::memory::trim_when_quiet(move || watched.counters().messages_moved())?;
@@ -103,7 +103,7 @@ async fn run(config: Config, disk: Arc<Directory>) -> anyhow::Result<()> {
         tokio::spawn(peers::serve(listener, doors, broker.clone()));
     }
     tokio::spawn(http_server::serve(entrances.http, http::router(broker.clone())));
-    tokio::spawn(http_server::serve(entrances.metrics, metrics::router(broker.clone(), certificates)));
+    tokio::spawn(http_server::serve(entrances.metrics, metrics::router(broker.clone())));
     let clients = tokio::spawn(serve_clients(entrances.amqp, entrances.stream, broker.clone()));
     let bound: String = listeners.open().map(|(name, _, address)| format!(" {name}={address}")).collect();
     // Standard output may be a file on a full disk.

@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::prelude::*;
 use warren::Salvage;
-use warren::config::Config;
+use warren::config::{Config, LogFormat};
 
 /// A message broker for RabbitMQ's clients.
 #[derive(Parser)]
@@ -31,15 +31,13 @@ const REFUSED: u8 = 3;
 fn serve(config: Config) -> anyhow::Result<()> {
     let filter = EnvFilter::try_new(&config.log).map_err(|error| anyhow::anyhow!("WARREN_LOG: {error}"))?;
     let is_terminal = std::io::stderr().is_terminal();
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(is_terminal)
-        // Otherwise a line that finds no room on a full disk is a panic.
-        .log_internal_errors(false)
-        .finish()
-        .with(warren::LogLimit::start()?)
-        .init();
+    // Otherwise a line that finds no room on a full disk is a panic.
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    let lines = match config.log_format {
+        LogFormat::Text => lines.with_ansi(is_terminal).boxed(),
+        LogFormat::Json => lines.with_ansi(false).json().flatten_event(true).with_span_list(false).boxed(),
+    };
+    tracing_subscriber::registry().with(lines).with(filter).with(warren::LogLimit::start()?).init();
     warren::serve(config)
 }
 

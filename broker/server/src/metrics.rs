@@ -1,59 +1,86 @@
-//! This node's figures for Prometheus.
+//! This node's figures for Prometheus: under RabbitMQ's names where they mean the same, and else Warren's.
+
+mod node;
+mod queues;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use axum::Router;
+use axum::body::Bytes;
 use axum::extract::State;
+use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use prometheus_client::metrics::counter::ConstCounter;
-use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
 
+use self::queues::Queues;
 use crate::broker::Broker;
-use crate::tls::Certificates;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+/// After this a scrape goes without the queues' figures, so that a stalled shard hides nothing else.
+const SURVEY_PATIENCE: Duration = Duration::from_secs(3);
+/// An answer for each queue can be large, and counts until it has been read.
+const DETAILED_AT_ONCE: usize = 2;
 
-pub fn router(broker: Broker, certificates: Option<Arc<Certificates>>) -> Router {
-    Router::new()
-        .route("/metrics", get(move |State(broker)| scrape(broker, certificates.clone())))
-        .with_state(broker)
+struct Scrapes {
+    broker: Broker,
+    /// Nobody logs in to scrape, so the shards serve one at a time.
+    survey: Semaphore,
+    detailed: Arc<Semaphore>,
 }
 
-async fn scrape(broker: Broker, certificates: Option<Arc<Certificates>>) -> impl IntoResponse {
-    let (node, status) = (broker.node_report(), broker.status());
-    let snapshots = broker.runtime().snapshots_installed.load(Ordering::Relaxed);
-    let alarms = status.contacts.get(status.node.id).alarms;
-    let mut registry = Registry::with_prefix("warren");
-    for (name, help, value) in [
-        ("ready", "Whether the node serves clients", u64::from(status.ready)),
-        ("in_contact", "Whether the node reaches a majority of its cluster", u64::from(status.in_contact)),
-        ("memory_alarm", "Whether this node is short of memory", u64::from(alarms.memory)),
-        ("disk_alarm", "Whether this node is short of disk", u64::from(alarms.disk)),
-        ("connections", "Open client connections", node.connections),
-        ("channels", "Open channels", node.channels),
-        ("resident_memory_bytes", "Memory in use", node.memory_used),
-        ("disk_free_bytes", "Room left for the data directory", node.disk_free),
-    ] {
-        registry.register(name, help, ConstGauge::new(value));
+struct Counted {
+    text: String,
+    _turn: Option<OwnedSemaphorePermit>,
+}
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
     }
-    for (name, help, value) in [
-        ("messages_published", "Messages received from publishers", node.published),
-        ("messages_confirmed", "Messages confirmed to publishers", node.confirmed),
-        ("messages_delivered", "Messages delivered to consumers", node.delivered),
-        ("snapshots_installed", "Queue replicas brought up to date by a snapshot", snapshots),
-    ] {
-        registry.register(name, help, ConstCounter::new(value));
+}
+
+pub fn router(broker: Broker) -> Router {
+    let scrapes =
+        Scrapes { broker, survey: Semaphore::new(1), detailed: Arc::new(Semaphore::new(DETAILED_AT_ONCE)) };
+    Router::new()
+        .route("/metrics", get(|State(scrapes)| scrape(scrapes, None)))
+        .route("/metrics/per-object", get(per_object))
+        .with_state(Arc::new(scrapes))
+}
+
+async fn per_object(State(scrapes): State<Arc<Scrapes>>) -> Response {
+    match timeout(SURVEY_PATIENCE, scrapes.detailed.clone().acquire_owned()).await {
+        Ok(Ok(turn)) => scrape(scrapes, Some(turn)).await,
+        _ => (StatusCode::SERVICE_UNAVAILABLE, "earlier scrapes have not been read yet\n").into_response(),
     }
-    if let Some(certificates) = certificates {
-        let (name, help) =
-            ("tls_certificate_expiry_timestamp_seconds", "When the certificate in use expires");
-        registry.register(name, help, ConstGauge::new(certificates.not_after()));
+}
+
+/// With a turn, each queue is shown by itself.
+async fn scrape(scrapes: Arc<Scrapes>, turn: Option<OwnedSemaphorePermit>) -> Response {
+    let (broker, mut registry) = (&scrapes.broker, Registry::default());
+    node::register(&mut registry, broker);
+    let survey = async {
+        let _turn = scrapes.survey.acquire().await;
+        broker.runtime().inspect_shards(|shard| shard.reports(None)).await.concat()
+    };
+    if let Ok(reports) = timeout(SURVEY_PATIENCE, survey).await {
+        registry.register_collector(Box::new(Queues {
+            metadata: broker.metadata(),
+            reports,
+            is_per_object: turn.is_some(),
+        }));
     }
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry).expect("a String accepts every write");
-    ([(CONTENT_TYPE, OPEN_METRICS)], text)
+    ([(CONTENT_TYPE, OPEN_METRICS)], Bytes::from_owner(Counted { text, _turn: turn })).into_response()
+}
+
+/// The library writes a label's value as it is given.
+fn escaped(value: &str) -> String {
+    value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")
 }

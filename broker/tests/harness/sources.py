@@ -43,7 +43,8 @@ def http_routes() -> list[Route]:
                 elif ".len() <= 1" in alternatives:
                     yield from (fixed, (*fixed, "*"))
                 else:
-                    yield from expand(fixed, re.findall(r"\w+::\w+(?=\()", action)[0])
+                    inner = re.findall(r"\w+::\w+(?=\()", action)[0]
+                    yield from expand(fixed, inner.replace("self::", router.split("::")[0] + "::"))
 
     routes = [("warren", "health", "live"), ("warren", "health", "ready")]
     routes += [*expand((), "mod::route"), *expand(("warren",), "cluster::serve")]

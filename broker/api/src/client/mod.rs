@@ -83,7 +83,11 @@ impl Client {
 
     pub async fn get<T: DeserializeOwned>(&self, path: &Path) -> Result<T, Error> {
         let (_, body) = self.send(self.request(Method::GET, path, "")?).await?;
-        serde_json::from_slice(&body).map_err(|error| Error::Unavailable {
+        self.parse(&body)
+    }
+
+    fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T, Error> {
+        serde_json::from_slice(body).map_err(|error| Error::Unavailable {
             reason: format!("unexpected answer from {}: {error}", self.base()),
         })
     }
@@ -106,6 +110,22 @@ impl Client {
 
     pub async fn post(&self, path: &Path, body: &impl Serialize) -> Result<Written, Error> {
         self.write(self.request(Method::POST, path, "")?.json(body)).await
+    }
+
+    /// Posts JSON as it is. An answer with no body is `null`.
+    pub async fn submit(&self, path: &Path, json: Vec<u8>) -> Result<serde_json::Value, Error> {
+        let request = self.request(Method::POST, path, "")?.header("content-type", "application/json");
+        let (_, body) = self.send(request.body(json)).await?;
+        self.parse(if body.is_empty() { b"null" } else { &body })
+    }
+
+    /// Closes the connections at `path`, and tells their clients why.
+    pub async fn close(&self, path: &Path, reason: Option<&str>) -> Result<(), Error> {
+        let mut request = self.request(Method::DELETE, path, "")?;
+        if let Some(reason) = reason {
+            request = request.header("x-reason", reason.replace(char::is_control, " "));
+        }
+        self.send(request).await.map(drop)
     }
 
     pub async fn delete(&self, path: &Path, only: DeleteIf) -> Result<(), Error> {

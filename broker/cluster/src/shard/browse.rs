@@ -41,8 +41,8 @@ fn messages(replica: &Replica, request: &PageRequest) -> Result<Page> {
     let is_all = live.len() < PAGE_MESSAGES;
     // A view of its own, so that consumers keep what the store has read ahead for them.
     let mut store = replica.store.freeze();
-    let (mut page, mut size) = (Page { pieces: Vec::new(), next: request.span.start }, 0);
-    for (id, mut handling) in live {
+    let (mut page, mut size) = (Page { pieces: Vec::new(), next: request.span.start, places: Vec::new() }, 0);
+    for (id, (mut handling, place)) in live {
         if size >= PAGE_BYTES {
             return Ok(page);
         }
@@ -53,6 +53,7 @@ fn messages(replica: &Replica, request: &PageRequest) -> Result<Page> {
         if !request.only_dead_letters || stored.message.parts().dead_lettered {
             let (message, expires_at) = (stored.message, stored.facts.expires_at);
             page.pieces.push(Piece::Message { message, expires_at, handling });
+            page.places.push((id, place));
         }
     }
     Ok(if is_all { Page { next: request.span.end, ..page } } else { page })
@@ -60,7 +61,7 @@ fn messages(replica: &Replica, request: &PageRequest) -> Result<Page> {
 
 /// If retention has removed the whole span, this gives the oldest chunk, from which offsets can go on.
 fn chunks(log: &Log, request: &PageRequest) -> Result<Option<Page>> {
-    let (mut page, mut size) = (Page { pieces: Vec::new(), next: request.span.start }, 0);
+    let (mut page, mut size) = (Page { pieces: Vec::new(), next: request.span.start, places: Vec::new() }, 0);
     let is_full = |page: &Page, size| page.next >= request.span.end || size >= PAGE_BYTES;
     while !is_full(&page, size) {
         let read = log.reader().read(page.next, usize::MAX)?;

@@ -62,6 +62,11 @@ impl Cost {
 }
 
 impl Pattern {
+    /// For a pattern that is used once, and so passes no [`Command::check_pattern_cost`].
+    pub fn affordable(source: &str) -> Result<Self, MetadataError> {
+        check(source).and_then(|()| Self::new(source))
+    }
+
     /// How many parts it compiles to, as far as the limit.
     pub fn size_of(source: &str) -> usize {
         Cost::of_source(source).map_or(0, |cost| cost.parts.min(MAX_PARTS))

@@ -62,7 +62,7 @@ pub(super) fn check_tags(tags: &[String]) -> Result<(), MetadataError> {
 }
 
 /// Gives the table's encoded fields, if AMQP can carry it and it is within the limit.
-pub(super) fn check_table(what: &str, table: &Table) -> Result<Vec<u8>, MetadataError> {
+pub fn check_table(what: &str, table: &Table) -> Result<Vec<u8>, MetadataError> {
     check_fields(what, table, 1)?;
     let mut encoded = Vec::new();
     table.encode_fields(&mut encoded);

@@ -99,7 +99,7 @@ impl<'a> Resource<'a> {
         MetadataError::new(ErrorKind::Exists, format!("{self} already exists"))
     }
 
-    pub(super) fn is_reserved(self) -> bool {
+    pub fn is_reserved(self) -> bool {
         self.name.starts_with("amq.")
     }
 

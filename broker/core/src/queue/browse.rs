@@ -24,6 +24,27 @@ pub struct Handling {
     pub held: Option<DeathReason>,
 }
 
+/// Where a live message is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Place {
+    Ready,
+    Unacknowledged,
+    Delayed,
+    /// A dead letter that waits for its target.
+    Held,
+}
+
+impl Place {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ready => "ready",
+            Self::Unacknowledged => "unacknowledged",
+            Self::Delayed => "delayed",
+            Self::Held => "held",
+        }
+    }
+}
+
 /// How far a queue had come at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mark {
@@ -40,6 +61,17 @@ pub struct Mark {
 }
 
 impl Mark {
+    /// The spans from the id or offset `first` on, or all of them.
+    pub fn spans_from(&self, first: Option<u64>) -> Vec<Range<u64>> {
+        let Some(first) = first else { return self.spans.clone() };
+        let rest = self.spans.iter().skip_while(|span| !self.is_stream && !span.contains(&first));
+        let mut spans: Vec<_> = rest.cloned().collect();
+        if let Some(span) = spans.first_mut() {
+            span.start = span.start.max(first);
+        }
+        spans
+    }
+
     /// The spans without what `earlier` had.
     pub fn since(&self, earlier: &Self) -> Vec<Range<u64>> {
         if !self.is_stream && !self.continues(earlier) {
@@ -91,23 +123,31 @@ impl Queue {
 
     /// The first `limit` live messages in `ids`: ready, unsettled, delayed or held. For one that has never
     /// left its cursor, the failures that it arrived with are in its facts.
-    pub fn browse(&self, ids: Range<MessageId>, limit: usize) -> BTreeMap<MessageId, Handling> {
-        let of = |id, history: History, acquired: Option<u32>, held: Option<DeathReason>| {
+    pub fn browse(&self, ids: Range<MessageId>, limit: usize) -> BTreeMap<MessageId, (Handling, Place)> {
+        let of = |id, history: History, acquired: Option<u32>, held: Option<DeathReason>, place| {
             let delivered = acquired.is_some() || history.redelivered;
-            (id, Handling { delivered, acquired, failures: history.failures, held })
+            (id, (Handling { delivered, acquired, failures: history.failures, held }, place))
         };
         let unsettled = self.consumers.iter().flat_map(|(_, it)| &it.unsettled).map(|it| &it.item);
-        let returned = self.delayed.histories().chain(self.backlog.returned());
+        let delayed = self.delayed.histories().map(|it| (it, Place::Delayed));
+        let returned = delayed.chain(self.backlog.returned().map(|it| (it, Place::Ready)));
         let recorded = unsettled
-            .map(|item| of(item.id, item.history, Some(item.history.returns.saturating_add(1)), None))
-            .chain(returned.map(|(id, history)| of(id, history, Some(history.returns), None)))
-            .chain(self.held.values().map(|it| of(it.item.id, it.item.history, None, Some(it.reason))))
+            .map(|it| {
+                of(it.id, it.history, Some(it.history.returns.saturating_add(1)), None, Place::Unacknowledged)
+            })
+            .chain(returned.map(|((id, history), place)| of(id, history, Some(history.returns), None, place)))
+            .chain(
+                self.held
+                    .values()
+                    .map(|it| of(it.item.id, it.item.history, None, Some(it.reason), Place::Held)),
+            )
             .filter(|(id, _)| ids.contains(id));
         let waiting = self.backlog.waiting(ids.clone()).take(limit);
-        let mut found: BTreeMap<_, _> =
-            waiting.map(|(id, delivered)| (id, Handling { delivered, ..Handling::default() })).collect();
-        for (id, handling) in recorded {
-            found.insert(id, handling);
+        let mut found: BTreeMap<_, _> = waiting
+            .map(|(id, delivered)| (id, (Handling { delivered, ..Handling::default() }, Place::Ready)))
+            .collect();
+        for (id, state) in recorded {
+            found.insert(id, state);
             if found.len() > limit {
                 found.pop_last();
             }

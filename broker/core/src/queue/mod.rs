@@ -26,7 +26,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 pub use backlog::Item;
-pub use browse::{Handling, Mark};
+pub use browse::{Handling, Mark, Place};
 pub use command::*;
 pub use consumers::Unsettled;
 pub use op::*;

@@ -48,13 +48,17 @@ impl<'a> Headers<'a> {
     }
 
     pub fn matches(&self, arguments: &Table) -> bool {
-        let mode = arguments.get(MODE).and_then(Value::as_bytes).unwrap_or_default();
-        let with_x = mode.ends_with(b"-with-x");
-        let mut results = arguments
+        let mut results = self.comparisons(arguments).map(|(_, is_met)| is_met);
+        if mode_of(arguments).starts_with(b"any") { results.any(|met| met) } else { results.all(|met| met) }
+    }
+
+    /// Each argument that counts, and whether the headers meet it.
+    pub fn comparisons<'t>(&self, arguments: &'t Table) -> impl Iterator<Item = (&'t [u8], bool)> {
+        let with_x = mode_of(arguments).ends_with(b"-with-x");
+        arguments
             .iter()
-            .filter(|&(key, _)| key != MODE.as_bytes() && (with_x || !key.starts_with(b"x-")))
-            .map(|(key, wanted)| self.has(key, wanted));
-        if mode.starts_with(b"any") { results.any(|met| met) } else { results.all(|met| met) }
+            .filter(move |&(key, _)| key != MODE.as_bytes() && (with_x || !key.starts_with(b"x-")))
+            .map(|(key, wanted)| (key, self.has(key, wanted)))
     }
 
     fn has(&self, key: &[u8], wanted: &Value) -> bool {
@@ -67,6 +71,10 @@ impl<'a> Headers<'a> {
             }
         }
     }
+}
+
+fn mode_of(arguments: &Table) -> &[u8] {
+    arguments.get(MODE).and_then(Value::as_bytes).unwrap_or_default()
 }
 
 fn satisfies(field: RawField<'_>, decoded: &OnceCell<Option<Value>>, wanted: &Value) -> bool {

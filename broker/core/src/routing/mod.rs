@@ -5,6 +5,7 @@ mod headers;
 mod index;
 mod small_map;
 mod topic;
+mod trace;
 
 use std::collections::BTreeSet;
 
@@ -12,6 +13,7 @@ use warren_protocol::amqp091::{Properties, Table};
 
 use self::headers::Headers;
 pub(crate) use self::index::{Edit, Index};
+pub use self::trace::Hop;
 use crate::ids::QueueId;
 use crate::metadata::{Destination, Exchange, ExchangeKind, Metadata, MetadataError, Vhost};
 

@@ -163,7 +163,7 @@ impl Saver<'_> {
             let mut request = PageRequest { queue: queue.id, fence, span, only_dead_letters };
             while !request.span.is_empty() {
                 let answer = self.session.post(["backup", "page"], &request).await;
-                let Some(Page { pieces, next }) = self.unless_gone(queue, answer)? else { return Ok(()) };
+                let Some(Page { pieces, next, .. }) = self.unless_gone(queue, answer)? else { return Ok(()) };
                 self.page(queue, pieces)?;
                 request.span.start = next;
             }

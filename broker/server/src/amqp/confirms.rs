@@ -44,6 +44,10 @@ impl Confirms {
         !self.due.is_empty()
     }
 
+    pub fn unconfirmed(&self) -> usize {
+        if self.enabled() { self.pending.len() } else { 0 }
+    }
+
     pub fn all_answered(&self) -> bool {
         self.pending.len() == 0
     }

@@ -126,7 +126,7 @@ fn write_message(channel: u16, message: &Parts<'_>, history: History, session: &
 }
 
 /// The properties with headers that count earlier deliveries, if there were any.
-fn with_counts(properties: &[u8], history: History) -> Option<Vec<u8>> {
+pub fn with_counts(properties: &[u8], history: History) -> Option<Vec<u8>> {
     if history.returns == 0 && history.failures == 0 {
         return None;
     }

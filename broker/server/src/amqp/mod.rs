@@ -50,9 +50,13 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 pub use self::declarers::Declared;
+pub use self::deliver::with_counts;
+pub use self::error::Error;
 pub use self::handshake::{certificate_login, credentials, server_properties};
 pub use self::heartbeat::{Heartbeats, Verdict};
+pub use self::publish::{Copies, parse_expiration};
 pub use self::registry::{Login, Registration, Registry, Usage};
+pub use self::reply_to::PSEUDO_QUEUE as REPLY_PSEUDO_QUEUE;
 use self::session::Node;
 use crate::broker::Broker;
 use crate::entrance::Entrance;

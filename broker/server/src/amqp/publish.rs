@@ -170,9 +170,8 @@ impl Channel {
         if copies.cc.is_empty() && copies.bcc.is_none() {
             session.route(exchange, &[routing_key], &properties)?;
         } else {
-            let bcc = copies.bcc.as_deref().unwrap_or_default();
-            session.route(exchange, &[&[&routing_key[..]], &copies.cc[..], bcc].concat(), &properties)?;
-            hidden_keys = join_keys(bcc);
+            session.route(exchange, &copies.with(routing_key), &properties)?;
+            hidden_keys = join_keys(copies.bcc.as_deref().unwrap_or_default());
         }
         if let Some(user_id) = properties.user_id {
             check_user_id(user_id, session)?;
@@ -262,15 +261,15 @@ pub fn return_unroutable(channel: u16, message: &Parts<'_>, session: &mut Sessio
 
 /// The further routing keys in a message's headers.
 #[derive(Default)]
-struct Copies<'a> {
+pub struct Copies<'a> {
     cc: Vec<&'a [u8]>,
     /// Some if the header is there, even with no keys: it must be removed.
-    bcc: Option<Vec<&'a [u8]>>,
+    pub bcc: Option<Vec<&'a [u8]>>,
 }
 
 impl<'a> Copies<'a> {
     /// Also checks the headers, so that no consumer is ever sent a table that it cannot read.
-    fn of(headers: RawTable<'a>) -> Result<Self> {
+    pub fn of(headers: RawTable<'a>) -> Result<Self> {
         headers.validate()?;
         let keys = |name: &str| {
             let Some(field) = headers.get(name) else { return Ok(None) };
@@ -282,6 +281,10 @@ impl<'a> Copies<'a> {
             Ok(Some(items.filter_map(|item| item.as_bytes()).collect()))
         };
         Self { cc: keys("CC")?.unwrap_or_default(), bcc: keys("BCC")? }.checked()
+    }
+
+    pub fn with(&self, routing_key: &'a [u8]) -> Vec<&'a [u8]> {
+        [&[routing_key], &self.cc[..], self.bcc.as_deref().unwrap_or_default()].concat()
     }
 
     fn checked(self) -> Result<Self> {
@@ -296,7 +299,7 @@ impl<'a> Copies<'a> {
     }
 }
 
-fn parse_expiration(text: &[u8]) -> Result<Millis> {
+pub fn parse_expiration(text: &[u8]) -> Result<Millis> {
     let problem = match str::from_utf8(text).ok().and_then(|text| text.parse::<i128>().ok()) {
         None => "no_integer".to_owned(),
         Some(millis) if millis < 0 => format!("{{value_negative,{millis}}}"),

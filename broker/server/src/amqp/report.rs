@@ -1,7 +1,8 @@
 //! What the management API shows of a connection.
 
+use super::channel::{Channel, State};
 use super::connection::Connection;
-use crate::directory::{Activity, ConsumerDetails, ConsumerReport, Ends, Profile, Protocol};
+use crate::directory::{Activity, ChannelReport, ConsumerDetails, ConsumerReport, Ends, Profile, Protocol};
 use crate::system;
 
 impl Connection {
@@ -38,6 +39,31 @@ impl Connection {
             channels: self.session.registration.channels(),
             publishers: Vec::new(),
             consumers: consumers.collect(),
+            channel_reports: self
+                .channels
+                .iter()
+                .flatten()
+                .filter(|it| it.state == State::Open)
+                .map(|it| it.report())
+                .collect(),
+        }
+    }
+}
+
+impl Channel {
+    fn report(&self) -> ChannelReport {
+        let transaction = self.transaction.as_ref();
+        ChannelReport {
+            number: self.number,
+            confirms: self.confirms.enabled(),
+            is_transactional: transaction.is_some(),
+            consumers: self.consumers.len(),
+            prefetch: self.consumer_prefetch,
+            global_prefetch: self.channel_prefetch,
+            unacknowledged: self.unacked.len(),
+            unconfirmed: self.confirms.unconfirmed(),
+            uncommitted: transaction.map_or(0, |it| it.uncommitted()),
+            uncommitted_acks: transaction.map_or(0, |it| it.settlements.len()),
         }
     }
 }

@@ -36,6 +36,10 @@ pub struct Transaction {
 }
 
 impl Transaction {
+    pub fn uncommitted(&self) -> usize {
+        self.publishes.len()
+    }
+
     pub fn add(
         &mut self,
         message: &Parts<'_>,

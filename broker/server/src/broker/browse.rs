@@ -130,7 +130,7 @@ impl Broker {
     pub(super) async fn look_here(&self, look: Look) -> Sight {
         let sight = self.inspect(look.queue(), move |shard| look.at(shard)).await.unwrap_or(Sight::Nothing);
         if let Sight::Unreadable(cause) = &sight {
-            tracing::error!("a backup cannot read this node's copy of a queue: {cause}");
+            tracing::error!("cannot read this node's copy of a queue: {cause}");
         }
         sight
     }

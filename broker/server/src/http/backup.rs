@@ -58,7 +58,7 @@ async fn definitions(call: &Call) -> Answer {
     tracing::info!(user = ?call.caller.name(), "a backup begins");
     let metadata = call.broker.metadata();
     let listing = tokio::task::spawn_blocking(move || encode(&catalogue(&metadata))).await;
-    listing.unwrap_or_else(|_| Err(ApiError::unavailable("the request was interrupted")))
+    listing.unwrap_or_else(|_| Err(ApiError::interrupted()))
 }
 
 fn catalogue(metadata: &Metadata) -> Catalogue {

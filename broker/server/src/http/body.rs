@@ -91,6 +91,31 @@ impl Body {
         Ok(self.take(field, "an object, with no integer beyond 64 signed bits", read)?.unwrap_or_default())
     }
 
+    /// An absent one is empty. RabbitMQ writes an empty object as a list.
+    pub fn object(&mut self, field: &str) -> Result<Self, ApiError> {
+        let read = |value| match value {
+            Value::Object(fields) => Some(fields),
+            Value::Array(items) if items.is_empty() => Some(Map::new()),
+            _ => None,
+        };
+        Ok(Self(self.take(field, "an object", read)?.unwrap_or_default()))
+    }
+
+    /// Replaces an object by its fields.
+    pub fn flatten(&mut self, field: &str) -> Result<(), ApiError> {
+        let inner = self.object(field)?;
+        self.0.extend(inner.0);
+        Ok(())
+    }
+
+    pub fn default_to(&mut self, field: &str, value: impl Into<Value>) {
+        self.0.entry(field).or_insert_with(|| value.into());
+    }
+
+    pub fn texts(&mut self, field: &str) -> Result<Option<Vec<String>>, ApiError> {
+        self.take(field, "a list of strings", |value| serde_json::from_value(value).ok())
+    }
+
     /// Refuses any field that was not read and asks for something.
     pub fn finish(self) -> Result<(), ApiError> {
         match self.0.iter().find(|(field, value)| !ECHOES.contains(&field.as_str()) && !is_blank(value)) {

@@ -14,6 +14,7 @@ use warren_core::metadata::{Command, Metadata, Object, Outcome, Resource, Vhost}
 use super::auth::{Caller, Role};
 use super::body::Body;
 use super::load::{Load, MAX_BODY_BYTES};
+use super::shape::{Shape, read_switch};
 use super::{Answer, ApiError};
 use crate::broker::Broker;
 
@@ -28,9 +29,10 @@ pub enum Verb {
     Other,
 }
 
-/// The query of a `DELETE`.
+/// The query.
 #[derive(Default)]
 pub struct Flags {
+    pub shape: Shape,
     pub if_empty: bool,
     pub if_unused: bool,
     pub release: bool,
@@ -70,6 +72,11 @@ impl Call {
             Method::DELETE => Verb::Delete,
             _ => Verb::Other,
         };
+        // A browser adds the login that it remembers to a form that another site submits.
+        let site = head.headers.get("sec-fetch-site");
+        if verb != Verb::Get && site.is_some_and(|site| site == "cross-site" || site == "same-site") {
+            return Err(ApiError::bad_request("a page of another site may not make changes"));
+        }
         let (flags, owner) = (read_flags(&head.uri, verb, path)?, read_owner(&head.headers)?);
         // Whoever can name an owner can take an object from the operator, or pass for one of its namespaces.
         if owner.is_some() && !caller.is(Role::Administrator) {
@@ -86,6 +93,7 @@ impl Call {
     pub fn expect(&self, verb: Verb) -> Result<(), ApiError> {
         match verb {
             _ if self.verb == verb => Ok(()),
+            Verb::Put => Err(ApiError::only("PUT")),
             Verb::Post => Err(ApiError::only("POST")),
             Verb::Delete => Err(ApiError::only("DELETE")),
             _ => Err(ApiError::only("GET")),
@@ -98,6 +106,10 @@ impl Call {
 
     pub fn raw_body(&self) -> &[u8] {
         &self.body
+    }
+
+    pub fn shared_body(&self) -> Bytes {
+        self.body.clone()
     }
 
     pub fn typed_body<T: serde::de::DeserializeOwned>(&self) -> Result<T, ApiError> {
@@ -151,6 +163,14 @@ impl Call {
         let Caller::User(earlier) = &self.caller else { return Ok(()) };
         let user = self.broker.metadata().user(&earlier.name).filter(|user| user.continues(earlier)).cloned();
         Caller::User(user.ok_or_else(|| ApiError::unauthorised("Login failed"))?).require(role)
+    }
+
+    pub fn check_alarms(&self) -> Result<(), ApiError> {
+        let alarms = self.broker.status().contacts.alarms();
+        match [(alarms.memory, "memory"), (alarms.disk, "disk")].into_iter().find(|&(is_on, _)| is_on) {
+            Some((_, what)) => Err(ApiError::unavailable(format!("a {what} alarm blocks publishers"))),
+            None => Ok(()),
+        }
     }
 
     pub fn check_owner(&self, object: &Object) -> Result<(), ApiError> {
@@ -216,8 +236,8 @@ fn read_owner(headers: &HeaderMap) -> Result<Option<String>, ApiError> {
 
 fn read_flags(uri: &Uri, verb: Verb, path: &[&str]) -> Result<Flags, ApiError> {
     let known: &[&str] = match (verb, path) {
-        // These two only thin out RabbitMQ's answers. Warren's always have the totals.
-        (Verb::Get, _) => &["disable_stats", "enable_queue_totals"],
+        // The first two only thin out RabbitMQ's answers, and Warren's always have the totals. `page` implies the third.
+        (Verb::Get, _) => &["disable_stats", "enable_queue_totals", "pagination"],
         (Verb::Delete, ["queues", _, _]) => &["if-empty", "if-unused", "release"],
         (Verb::Delete, ["topic-permissions", _, _, _]) => &["release"],
         (Verb::Delete, ["exchanges", _, _]) => &["if-unused", "release"],
@@ -233,11 +253,13 @@ fn read_flags(uri: &Uri, verb: Verb, path: &[&str]) -> Result<Flags, ApiError> {
         .map_err(|error| ApiError::bad_request(error.body_text()))?;
     let mut flags = Flags::default();
     for (name, value) in parameters {
+        if verb == Verb::Get && flags.shape.read(&name, &value)? {
+            continue;
+        }
         if !known.contains(&name.as_str()) {
             return Err(ApiError::bad_request(format!("the query parameter '{name}' is not supported here")));
         }
-        let wrong = |_| ApiError::bad_request(format!("the query parameter '{name}' must be true or false"));
-        let value: bool = value.to_ascii_lowercase().parse().map_err(wrong)?;
+        let value = read_switch(&name, &value)?;
         match name.as_str() {
             "if-empty" => flags.if_empty |= value,
             "if-unused" => flags.if_unused |= value,

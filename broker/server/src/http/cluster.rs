@@ -184,15 +184,9 @@ fn member(call: &Call, record: &NodeRecord, metadata_voters: &[NodeId], reports:
     let leads =
         |queue: &&Arc<QueueRecord>| reports.get(&queue.id).is_some_and(|report| report.leader == node);
 
-    let live_voters: Vec<_> = metadata_voters.iter().copied().filter(|&node| reachable(node)).collect();
-    let metadata_group =
-        is_needed(node, metadata_voters.len(), &live_voters).then(|| "the metadata group".to_owned());
-    let needs_node = |queue: &&Arc<QueueRecord>| match reports.get(&queue.id) {
-        Some(report) => is_needed(node, report.voters.len(), &report.caught_up),
-        // With no leader to say who is caught up, any running member may be the one that matters.
-        None => queue.placement.replicas.len() > 2 && reachable(node),
-    };
-    let queues = held(true).filter(needs_node).map(|queue| queue.resource().to_string());
+    let metadata_group = metadata_needs(call, node, metadata_voters).then(|| "the metadata group".to_owned());
+    let needed_by = call.metadata.queues().filter(|queue| queue_needs(call, node, queue, reports));
+    let queues = needed_by.map(|queue| queue.resource().to_string());
 
     api::Member {
         id: node.to_string(),
@@ -207,6 +201,20 @@ fn member(call: &Call, record: &NodeRecord, metadata_voters: &[NodeId], reports:
         classic_queues: held(false).count() as u64,
         blockers: if decommissioning { blockers(&call.metadata, node, reachable) } else { Vec::new() },
         restart_blockers: metadata_group.into_iter().chain(queues).take(MAX_RESTART_BLOCKERS).collect(),
+    }
+}
+
+pub fn metadata_needs(call: &Call, node: NodeId, voters: &[NodeId]) -> bool {
+    let live: Vec<_> = voters.iter().copied().filter(|&node| is_reachable(&call.broker, node)).collect();
+    is_needed(node, voters.len(), &live)
+}
+
+pub fn queue_needs(call: &Call, node: NodeId, queue: &QueueRecord, reports: &Reports) -> bool {
+    match reports.get(&queue.id) {
+        _ if !queue.kind.is_replicated() || queue.placement.on(node).is_none() => false,
+        Some(report) => is_needed(node, report.voters.len(), &report.caught_up),
+        // With no leader to say who is caught up, any running member may be the one that matters.
+        None => queue.placement.replicas.len() > 2 && is_reachable(&call.broker, node),
     }
 }
 

@@ -1,16 +1,17 @@
 //! `/api/connections` and `/api/consumers`, for every protocol.
 
-use axum::http::StatusCode;
-use axum::response::IntoResponse;
+use futures::future::join_all;
 use serde_json::{Value, json};
 use warren_core::ids::NodeId;
 use warren_core::metadata::QueueRecord;
 
 use super::auth::Role;
-use super::call::{Call, Verb};
+use super::call::{Call, Verb, no_content};
 use super::json::{List, extend, from_table, reply};
 use super::{Answer, ApiError};
 use crate::directory::{ConnectionReport, ConsumerDetails, Protocol, Selection, SubscriptionReport};
+
+const CLOSINGS_AT_ONCE: usize = 64;
 
 /// A connection, and the node that it is on.
 pub type Found = (NodeId, ConnectionReport);
@@ -29,23 +30,28 @@ pub async fn visible(
     Ok(call.broker.connections(Selection { protocol, vhost: vhost.map(Into::into), user, name: None }).await)
 }
 
-/// Another user's connection takes the monitoring tag to see, and the administrator's to close.
 pub async fn named(call: &Call, selection: Selection, name: &str) -> Result<Found, ApiError> {
     let selection = Selection { name: Some(name.to_owned()), ..selection };
     let found = call.broker.connections(selection).await.pop().ok_or_else(ApiError::not_found)?;
-    if call.caller.name() != Some(&found.1.profile.login.user) {
-        call.caller.require(if call.verb == Verb::Delete {
-            Role::Administrator
-        } else {
-            Role::Monitoring
-        })?;
+    check_oversight(call, &found.1.profile.login.user).map(|()| found)
+}
+
+/// Another user's connection takes the monitoring tag to see, and the administrator's to close.
+fn check_oversight(call: &Call, user: &str) -> Result<(), ApiError> {
+    match call.verb {
+        _ if call.caller.name() == Some(user) => Ok(()),
+        Verb::Delete => call.caller.require(Role::Administrator),
+        _ => call.caller.require(Role::Monitoring),
     }
-    Ok(found)
 }
 
 pub async fn list(call: &Call, protocol: Option<Protocol>, vhost: Option<&str>) -> Answer {
+    list_of(call, visible(call, protocol, vhost).await?).await
+}
+
+async fn list_of(call: &Call, connections: Vec<Found>) -> Answer {
     let mut list = List::default();
-    for found in visible(call, protocol, vhost).await? {
+    for found in connections {
         list.push(show(call, &found)).await;
     }
     list.reply()
@@ -54,15 +60,35 @@ pub async fn list(call: &Call, protocol: Option<Protocol>, vhost: Option<&str>) 
 pub async fn one(call: &Call, selection: Selection, name: &str) -> Answer {
     match call.verb {
         Verb::Get => reply(show(call, &named(call, selection, name).await?)),
-        Verb::Delete => {
-            let (node, connection) = named(call, selection, name).await?;
-            let reason = call.reason.clone().unwrap_or_else(|| "Closed via management plugin".to_owned());
-            match call.broker.close_connection(node, connection.client, reason).await {
-                true => Ok(StatusCode::NO_CONTENT.into_response()),
-                false => Err(ApiError::unavailable("the connection could not be told to close")),
-            }
-        }
+        Verb::Delete => close(call, vec![named(call, selection, name).await?]).await,
         _ => Err(ApiError::only("GET, DELETE")),
+    }
+}
+
+pub async fn of_user(call: &Call, user: &str) -> Answer {
+    check_oversight(call, user)?;
+    let selection = Selection { user: Some(user.into()), ..Selection::default() };
+    match call.verb {
+        Verb::Get => list_of(call, call.broker.connections(selection).await).await,
+        Verb::Delete => close(call, call.broker.connections(selection).await).await,
+        _ => Err(ApiError::only("GET, DELETE")),
+    }
+}
+
+async fn close(call: &Call, connections: Vec<Found>) -> Answer {
+    let reason = call.reason.as_deref().unwrap_or("Closed via management plugin");
+    let mut are_told = true;
+    for batch in connections.chunks(CLOSINGS_AT_ONCE) {
+        let mut closings = Vec::new();
+        for (node, connection) in batch {
+            closings.push(call.broker.close_connection(*node, connection.client, reason.to_owned()));
+        }
+        are_told &= !join_all(closings).await.contains(&false);
+    }
+    if are_told {
+        no_content()
+    } else {
+        Err(ApiError::unavailable("a connection could not be told to close"))
     }
 }
 
@@ -127,13 +153,18 @@ fn show(call: &Call, found @ (_, ConnectionReport { profile, activity, .. }): &F
 pub async fn consumers(call: &Call, vhost: Option<&str>) -> Answer {
     let mut list = List::default();
     for found in visible(call, None, vhost).await? {
-        for consumer in &found.1.activity.consumers {
-            if let Some(queue) = call.metadata.queue_by_id(consumer.queue).filter(|it| !it.is_for_replies()) {
-                list.push(show_consumer(call, &found, queue, &consumer.details)).await;
-            }
+        for consumer in show_consumers(call, &found) {
+            list.push(consumer).await;
         }
     }
     list.reply()
+}
+
+pub fn show_consumers(call: &Call, found: &Found) -> impl Iterator<Item = Value> + Send {
+    found.1.activity.consumers.iter().filter_map(move |consumer| {
+        let queue = call.metadata.queue_by_id(consumer.queue).filter(|it| !it.is_for_replies())?;
+        Some(show_consumer(call, found, queue, &consumer.details))
+    })
 }
 
 fn show_consumer(call: &Call, found: &Found, queue: &QueueRecord, consumer: &ConsumerDetails) -> Value {

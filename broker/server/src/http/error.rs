@@ -7,6 +7,7 @@ use warren_api::ErrorBody;
 use warren_core::metadata::{ErrorKind, MetadataError, Resource};
 use warren_core::queue::Refusal;
 
+use crate::amqp;
 use crate::broker::ChangeError;
 
 const NO_ROUTE: &str = "no_such_route";
@@ -58,6 +59,21 @@ impl ApiError {
 
     pub fn unavailable(reason: impl Into<String>) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", reason)
+    }
+
+    pub fn interrupted() -> Self {
+        Self::unavailable("the request was interrupted")
+    }
+
+    /// Says where it happened.
+    pub fn about(mut self, context: &str) -> Self {
+        self.body.reason = format!("{context}: {}", self.body.reason);
+        self
+    }
+
+    /// For a fault in what the body refers to, where a 404 or a 401 would seem to be about the request.
+    pub fn into_bad_request(self) -> Self {
+        Self::bad_request(self.body.reason)
     }
 
     pub fn not_ready() -> Self {
@@ -113,6 +129,13 @@ impl From<MetadataError> for ApiError {
                 error
             }
         }
+    }
+}
+
+/// A message that a channel would refuse too.
+impl From<amqp::Error> for ApiError {
+    fn from(error: amqp::Error) -> Self {
+        Self::bad_request(error.text)
     }
 }
 

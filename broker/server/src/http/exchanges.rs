@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use warren_core::metadata::{Command, Exchange, ExchangeDeclaration};
 
+use super::body::Body;
 use super::call::{Call, OBJECT_METHODS, Verb};
 use super::json::{List, extend, from_table, reply, with_owner};
 use super::{Answer, ApiError};
@@ -33,7 +34,7 @@ pub async fn one(call: &Call, vhost: &str, name: &str) -> Answer {
             reply(shown)
         }
         Verb::Put => {
-            let command = Command::DeclareExchange(read(call, vhost, name)?);
+            let command = Command::DeclareExchange(read(vhost, name, call.body()?)?);
             call.authorize(&command)?;
             call.put(command).await
         }
@@ -49,8 +50,7 @@ pub async fn one(call: &Call, vhost: &str, name: &str) -> Answer {
     }
 }
 
-fn read(call: &Call, vhost: &str, name: &str) -> Result<ExchangeDeclaration, ApiError> {
-    let mut body = call.body()?;
+pub fn read(vhost: &str, name: &str, mut body: Body) -> Result<ExchangeDeclaration, ApiError> {
     let declaration = ExchangeDeclaration {
         vhost: vhost.to_owned(),
         name: name.to_owned(),

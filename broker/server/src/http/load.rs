@@ -8,6 +8,7 @@ use axum::response::Response;
 use futures::StreamExt;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::call::Verb;
 use super::{Answer, ApiError};
 use crate::budget::{Budget, Share};
 use crate::capacity::Capacity;
@@ -56,14 +57,17 @@ impl Load {
         })
     }
 
-    /// For a `GET`.
-    pub async fn turn_to_list(&self, path: &[&str]) -> Option<SemaphorePermit<'_>> {
+    /// For a request that builds something large.
+    pub async fn turn(&self, verb: Verb, path: &[&str]) -> Option<SemaphorePermit<'_>> {
         match path {
+            ["queues", _, _, "get"] | ["warren", _, _, _, "browse" | "trace"] | ["definitions", ..] => {}
+            _ if verb != Verb::Get => return None,
             [
                 "queues" | "exchanges" | "bindings" | "consumers" | "policies" | "operator-policies",
                 rest @ ..,
             ] if rest.len() <= 1 => {}
-            ["connections"] | ["vhosts", _, "connections"] => {}
+            ["connections" | "channels"] | ["vhosts", _, "connections" | "channels"] => {}
+            ["connections", "username", _] => {}
             ["stream", "connections" | "publishers" | "consumers", ..] => {}
             _ => return None,
         }
@@ -106,9 +110,15 @@ impl Load {
         if answer.body().size_hint().exact().is_none_or(|size| size <= SMALL_BODY_BYTES as u64) {
             return Ok(answer);
         }
-        if self.bodies.left() == 0 {
-            return Err(self.no_room());
-        }
+        self.check_room()?;
+        self.force_answer(answer).await
+    }
+
+    pub fn check_room(&self) -> Result<(), ApiError> {
+        if self.bodies.left() == 0 { Err(self.no_room()) } else { Ok(()) }
+    }
+
+    pub async fn force_answer(&self, answer: Response) -> Answer {
         let (head, body) = answer.into_parts();
         let bytes =
             to_bytes(body, usize::MAX).await.map_err(|error| ApiError::unavailable(error.to_string()))?;

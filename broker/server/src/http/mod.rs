@@ -9,24 +9,32 @@ mod bindings;
 mod body;
 mod call;
 mod changes;
+mod channels;
 mod cluster;
 mod connections;
+mod definitions;
 mod error;
 mod exchanges;
+mod health;
 mod json;
 mod limits;
 mod load;
+mod messages;
 mod overview;
 mod path;
 mod permissions;
 mod policies;
+mod properties;
+mod publish;
 mod queue_view;
 mod queues;
 mod recovery;
 mod restore;
+mod shape;
 mod stream_clients;
 mod super_streams;
 mod tables;
+mod trace;
 mod users;
 mod vhosts;
 
@@ -74,24 +82,41 @@ async fn handle(
     let task = tokio::spawn(async move {
         let (_place, path) = (place, segments.iter().map(String::as_str).collect::<Vec<_>>());
         let call = Call::new(broker, &load, peer, request, &path).await?;
-        let _turn = if call.verb == Verb::Get { load.turn_to_list(&path).await } else { None };
-        let answer = serve(&call, &path).await?;
-        if call.verb == Verb::Get { load.count_answer(answer).await } else { Ok(answer) }
+        let _turn = load.turn(call.verb, &path).await;
+        match (call.verb, &path[..]) {
+            (Verb::Get, _) => {
+                load.count_answer(call.flags.shape.apply(serve(&call, &path).await?).await?).await
+            }
+            // Once messages have left their queue, it is too late to refuse.
+            (Verb::Post, [.., "get" | "browse" | "trace"]) => {
+                load.check_room()?;
+                load.force_answer(serve(&call, &path).await?).await
+            }
+            _ => serve(&call, &path).await,
+        }
     });
-    task.await.unwrap_or_else(|_| Err(ApiError::unavailable("the request was interrupted")))
+    task.await.unwrap_or_else(|_| Err(ApiError::interrupted()))
 }
 
 async fn serve(call: &Call, path: &[&str]) -> Answer {
     if let ["warren", rest @ ..] = path
         && !matches!(
             rest.first(),
-            Some(&("super-streams" | "queues" | "changes" | "queue-states" | "backup" | "restore"))
+            Some(
+                &("super-streams"
+                    | "queues"
+                    | "exchanges"
+                    | "changes"
+                    | "queue-states"
+                    | "backup"
+                    | "restore")
+            )
         )
     {
         return cluster::serve(call, rest).await;
     }
     let status = call.broker.status();
-    if !status.ready {
+    if !status.ready && !path.starts_with(&["health", "checks"]) {
         return Err(ApiError::not_ready());
     }
     match route(call, path).await {
@@ -107,6 +132,11 @@ async fn route(call: &Call, path: &[&str]) -> Answer {
         ["nodes", name] => overview::nodes(call, Some(name)).await,
         ["cluster-name"] => overview::cluster_name(call),
         ["feature-flags"] => overview::feature_flags(call),
+        ["feature-flags", name, "enable"] => overview::enable_feature(call, name),
+        ["deprecated-features"] | ["deprecated-features", "used"] => overview::deprecated_features(call),
+        ["health", "checks", ref rest @ ..] => health::serve(call, rest).await,
+        ["definitions"] => definitions::serve(call, None).await,
+        ["definitions", vhost] => definitions::serve(call, Some(vhost)).await,
         ["aliveness-test", vhost] => overview::aliveness(call, vhost),
 
         ["vhosts"] => vhosts::list(call).await,
@@ -116,6 +146,7 @@ async fn route(call: &Call, path: &[&str]) -> Answer {
         ["whoami"] => users::whoami(call),
         ["users"] => users::list(call, false).await,
         ["users", "without-permissions"] => users::list(call, true).await,
+        ["users", "bulk-delete"] => users::bulk_delete(call).await,
         ["users", name] => users::one(call, name).await,
         ["user-limits", ref rest @ ..] => limits::of_users(call, rest).await,
 
@@ -134,6 +165,8 @@ async fn route(call: &Call, path: &[&str]) -> Answer {
         ["exchanges"] => exchanges::list(call, None).await,
         ["exchanges", vhost] => exchanges::list(call, Some(vhost)).await,
         ["exchanges", vhost, name] => exchanges::one(call, vhost, name).await,
+        ["exchanges", vhost, name, "publish"] => publish::serve(call, vhost, name).await,
+        ["warren", "exchanges", vhost, name, "trace"] => trace::serve(call, vhost, name).await,
         ["exchanges", vhost, name, "bindings", "source"] => bindings::from_exchange(call, vhost, name).await,
         ["exchanges", vhost, name, "bindings", "destination"] => bindings::to(call, vhost, "e", name).await,
 
@@ -142,6 +175,8 @@ async fn route(call: &Call, path: &[&str]) -> Answer {
         ["queues", vhost, name] => queues::one(call, vhost, name).await,
         ["queues", vhost, name, "contents"] => queues::purge(call, vhost, name).await,
         ["queues", vhost, name, "bindings"] => bindings::to(call, vhost, "q", name).await,
+        ["queues", vhost, name, "get"] => messages::get(call, vhost, name).await,
+        ["warren", "queues", vhost, name, "browse"] => messages::browse(call, vhost, name).await,
         ["warren", "queues", vhost, name] => queues::converge(call, vhost, name).await,
 
         ["warren", "changes", ref cursor @ ..] if cursor.len() <= 1 => {
@@ -166,6 +201,11 @@ async fn route(call: &Call, path: &[&str]) -> Answer {
         ["connections"] => connections::list(call, None, None).await,
         ["vhosts", vhost, "connections"] => connections::list(call, None, Some(vhost)).await,
         ["connections", name] => connections::one(call, Selection::default(), name).await,
+        ["connections", "username", user] => connections::of_user(call, user).await,
+        ["connections", name, "channels"] => channels::of_connection(call, name).await,
+        ["channels"] => channels::list(call, None).await,
+        ["vhosts", vhost, "channels"] => channels::list(call, Some(vhost)).await,
+        ["channels", name] => channels::one(call, name).await,
         ["consumers"] => connections::consumers(call, None).await,
         ["consumers", vhost] => connections::consumers(call, Some(vhost)).await,
         ["stream", ref rest @ ..] => stream_clients::serve(call, rest).await,

@@ -5,12 +5,13 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
+use warren_api::PLUGINS;
 use warren_core::ids::NodeId;
 use warren_core::metadata::ExchangeKind;
 use warren_core::roster::{NodeRecord, NodeStatus};
 
 use super::auth::Role;
-use super::call::{Call, Verb};
+use super::call::{Call, Verb, no_content};
 use super::cluster::members;
 use super::json::{extend, reply};
 use super::queue_view::{Totals, is_reachable};
@@ -18,12 +19,6 @@ use super::{Answer, ApiError};
 use crate::COMPATIBLE_VERSION;
 use crate::broker::NodeReport;
 
-const PLUGINS: [&str; 4] = [
-    "rabbitmq_consistent_hash_exchange",
-    "rabbitmq_management",
-    "rabbitmq_stream",
-    "rabbitmq_stream_management",
-];
 const FEATURES: [(&str, &str); 7] = [
     ("implicit_default_bindings", "Every queue is bound to the default exchange"),
     ("quorum_queue", "Quorum queues"),
@@ -45,7 +40,7 @@ pub async fn overview(call: &Call) -> Answer {
     let sum = |count: fn(&NodeReport) -> u64| nodes.values().map(count).sum::<u64>();
     let totals = Totals::of(&call.metadata, &vhosts, &queues);
     let mut shown = json!({
-        "cluster_name": name_of_cluster(call),
+        "cluster_name": call.broker.cluster_name(),
         "node": call.broker.config().node_name,
         "cluster_tags": {},
         "node_tags": {},
@@ -168,13 +163,9 @@ fn listeners(call: &Call, reports: &BTreeMap<NodeId, NodeReport>) -> Vec<Value> 
     shown
 }
 
-fn name_of_cluster(call: &Call) -> String {
-    call.broker.status().cluster_id().map_or_else(|| "warren".to_owned(), |id| format!("warren-{id}"))
-}
-
 pub fn cluster_name(call: &Call) -> Answer {
     call.expect(Verb::Get)?;
-    reply(json!({"name": name_of_cluster(call)}))
+    reply(json!({"name": call.broker.cluster_name()}))
 }
 
 pub fn feature_flags(call: &Call) -> Answer {
@@ -189,6 +180,23 @@ pub fn feature_flags(call: &Call) -> Answer {
             "provided_by": "rabbit",
         })
     }))
+}
+
+/// Every flag that Warren lists is on already.
+pub fn enable_feature(call: &Call, name: &str) -> Answer {
+    call.caller.require(Role::Administrator)?;
+    call.expect(Verb::Put)?;
+    match FEATURES.iter().any(|&(known, _)| known == name) {
+        true => no_content(),
+        false => Err(ApiError::bad_request(format!("Warren has no feature flag '{name}'"))),
+    }
+}
+
+/// Warren deprecates nothing.
+pub fn deprecated_features(call: &Call) -> Answer {
+    call.caller.require(Role::Monitoring)?;
+    call.expect(Verb::Get)?;
+    reply(json!([]))
 }
 
 /// Like RabbitMQ 4's, it sends no message.

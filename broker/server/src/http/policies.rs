@@ -5,6 +5,7 @@ use warren_core::metadata::{Command, PolicySpec};
 use warren_core::policy::{ApplyTo, Policy, PolicyKind};
 
 use super::auth::Role;
+use super::body::Body;
 use super::call::{Call, OBJECT_METHODS, Verb};
 use super::json::{List, from_table, reply, with_owner};
 use super::{Answer, ApiError};
@@ -33,7 +34,7 @@ async fn one(call: &Call, kind: PolicyKind, vhost: &str, name: &str) -> Answer {
     let found = call.vhost(vhost)?.policy(kind, name);
     match call.verb {
         Verb::Get => reply(show(vhost, found.ok_or_else(ApiError::not_found)?)),
-        Verb::Put => call.put(Command::PutPolicy(read(call, kind, vhost, name)?)).await,
+        Verb::Put => call.put(Command::PutPolicy(read(kind, vhost, name, call.body()?)?)).await,
         Verb::Delete => {
             call.delete(Command::DeletePolicy { vhost: vhost.to_owned(), kind, name: name.to_owned() }).await
         }
@@ -41,8 +42,7 @@ async fn one(call: &Call, kind: PolicyKind, vhost: &str, name: &str) -> Answer {
     }
 }
 
-fn read(call: &Call, kind: PolicyKind, vhost: &str, name: &str) -> Result<PolicySpec, ApiError> {
-    let mut body = call.body()?;
+pub fn read(kind: PolicyKind, vhost: &str, name: &str, mut body: Body) -> Result<PolicySpec, ApiError> {
     let apply_to = match body.text("apply-to")? {
         None => ApplyTo::All,
         Some(text) => ApplyTo::ALL.into_iter().find(|known| known.name() == text).ok_or_else(|| {

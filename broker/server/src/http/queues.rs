@@ -71,13 +71,13 @@ pub async fn purge(call: &Call, vhost: &str, name: &str) -> Answer {
     }
 }
 
-fn find<'a>(call: &'a Call, vhost: &str, name: &str) -> Result<&'a QueueRecord, ApiError> {
+pub fn find<'a>(call: &'a Call, vhost: &str, name: &str) -> Result<&'a QueueRecord, ApiError> {
     call.vhost(vhost)?;
     call.metadata.queue(vhost, name).map(|queue| &**queue).ok_or_else(ApiError::not_found)
 }
 
 /// Otherwise the operation would wait for the queue, and take effect long after its caller was refused.
-fn check_in_reach(call: &Call, queue: &QueueRecord) -> Result<(), ApiError> {
+pub fn check_in_reach(call: &Call, queue: &QueueRecord) -> Result<(), ApiError> {
     if can_have_leader(&call.broker, queue) { Ok(()) } else { Err(ApiError::no_leader(queue.resource())) }
 }
 
@@ -87,7 +87,7 @@ fn object(queue: &QueueRecord) -> Object {
 
 async fn declare(call: &Call, vhost: &str, name: &str) -> Answer {
     call.vhost(vhost)?;
-    let command = Command::DeclareQueue(read(call, vhost, name)?);
+    let command = Command::DeclareQueue(read_request(call, vhost, name)?);
     call.authorize(&command)?;
     submit(call, vhost, name, command).await
 }
@@ -99,7 +99,7 @@ pub async fn converge(call: &Call, vhost: &str, name: &str) -> Answer {
     }
     call.caller.require(Role::Policymaker)?;
     call.vhost(vhost)?;
-    let declaration = read(call, vhost, name)?;
+    let declaration = read_request(call, vhost, name)?;
     call.authorize(&Command::DeclareQueue(declaration.clone()))?;
     submit(call, vhost, name, Command::ConvergeQueue(declaration)).await
 }
@@ -116,13 +116,17 @@ async fn submit(call: &Call, vhost: &str, name: &str, command: Command) -> Answe
     Ok(written(outcome))
 }
 
-fn read(call: &Call, vhost: &str, name: &str) -> Result<QueueDeclaration, ApiError> {
+fn read_request(call: &Call, vhost: &str, name: &str) -> Result<QueueDeclaration, ApiError> {
     let mut body = call.body()?;
+    read(vhost, name, site(call, &mut body)?, body)
+}
+
+pub fn read(vhost: &str, name: &str, site: Site, mut body: Body) -> Result<QueueDeclaration, ApiError> {
     let mut declaration = QueueDeclaration {
         durable: body.flag("durable")?,
         auto_delete: body.flag("auto_delete")?,
         arguments: body.table("arguments")?,
-        ..QueueDeclaration::new(vhost, name, site(call, &mut body)?)
+        ..QueueDeclaration::new(vhost, name, site)
     };
     if let Some(kind) = body.text("type")?.filter(|kind| !kind.is_empty()) {
         if declaration.arguments.get("x-queue-type").is_some_and(|argument| argument.as_str() != Some(&kind))

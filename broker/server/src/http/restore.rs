@@ -29,7 +29,7 @@ fn max_page_bytes(broker: &Broker) -> usize {
 
 /// For the requests that may be larger than others.
 pub fn body_limit(broker: &Broker, headers: &HeaderMap, peer: SocketAddr, path: &[&str]) -> Option<usize> {
-    let ["warren", "restore", _] = path else { return None };
+    let (["warren", "restore", _] | ["definitions", ..]) = path else { return None };
     let caller =
         Caller::identify(headers, peer, broker.config().management_token(), &broker.metadata()).ok()?;
     caller.is(Role::Administrator).then(|| max_page_bytes(broker))
@@ -77,18 +77,10 @@ fn check_sizes(call: &Call, body: usize, page: usize) -> Result<(), ApiError> {
     )))
 }
 
-fn check_alarms(call: &Call) -> Result<(), ApiError> {
-    let alarms = call.broker.status().contacts.alarms();
-    match [(alarms.memory, "memory"), (alarms.disk, "disk")].into_iter().find(|&(is_on, _)| is_on) {
-        Some((_, what)) => Err(ApiError::unavailable(format!("a {what} alarm blocks publishers"))),
-        None => Ok(()),
-    }
-}
-
 async fn check(call: &Call, check: Check) -> Result<Vec<Vacancy>, ApiError> {
     check_count("queues", check.queues.len())?;
     check_sizes(call, check.largest_body, check.largest_page)?;
-    check_alarms(call)?;
+    call.check_alarms()?;
     check_versions(call).await?;
     catch_up(call).await?;
     let vacancies =
@@ -129,7 +121,7 @@ async fn import(call: &Call, definitions: Vec<Definition>) -> Result<Vec<Importe
 }
 
 /// The nodes in turn, or every classic queue and every leader would be on this one.
-fn sites(broker: &Broker) -> impl Iterator<Item = Site> {
+pub fn sites(broker: &Broker) -> impl Iterator<Item = Site> + use<> {
     let (site, metadata) = (broker.site(), broker.metadata());
     let mut nodes: Vec<_> = metadata.roster().active().filter(|it| !site.unreachable.contains(it)).collect();
     nodes.extend(nodes.is_empty().then_some(site.node));
@@ -165,7 +157,7 @@ async fn fill(call: &Call, Fill { queue: name, mut restore }: Fill) -> Result<Fi
         return Err(ApiError::bad_request(format!("a message for {name} is malformed")));
     }
     check_sizes(call, restore.pieces.iter().map(Piece::body_size).max().unwrap_or(0), 0)?;
-    check_alarms(call)?;
+    call.check_alarms()?;
     if restore.first == 0 {
         check_versions(call).await?;
     }

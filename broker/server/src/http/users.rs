@@ -4,11 +4,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use warren_core::access::{HashAlgorithm, Overlap, PasswordHash, User};
-use warren_core::metadata::Command;
+use warren_core::metadata::{Command, Metadata};
 
 use super::auth::{Caller, Role};
-use super::body::missing;
-use super::call::{Call, OBJECT_METHODS, Verb};
+use super::body::{Body, missing};
+use super::call::{Call, OBJECT_METHODS, Verb, no_content};
 use super::json::{List, reply, with_owner};
 use super::{Answer, ApiError, limits};
 use crate::system;
@@ -47,14 +47,25 @@ pub async fn one(call: &Call, name: &str) -> Answer {
     call.caller.require(Role::Administrator)?;
     match call.verb {
         Verb::Get => reply(show(call.metadata.user(name).ok_or_else(ApiError::not_found)?)),
-        Verb::Put => call.put(read(call, name)?).await,
+        Verb::Put => call.put(read(&call.metadata, name, call.body()?)?).await,
         Verb::Delete => call.delete(Command::DeleteUser { name: name.to_owned() }).await,
         _ => Err(ApiError::only(OBJECT_METHODS)),
     }
 }
 
-fn read(call: &Call, name: &str) -> Result<Command, ApiError> {
+pub async fn bulk_delete(call: &Call) -> Answer {
+    call.caller.require(Role::Administrator)?;
+    call.expect(Verb::Post)?;
     let mut body = call.body()?;
+    let names = body.texts("users")?.ok_or_else(|| missing("users"))?;
+    body.finish()?;
+    for name in names {
+        call.change(Command::DeleteUser { name }).await?;
+    }
+    no_content()
+}
+
+pub fn read(metadata: &Metadata, name: &str, mut body: Body) -> Result<Command, ApiError> {
     let tags = body.tags()?.ok_or_else(|| missing("tags"))?;
     let password = body.text("password")?.filter(|password| !password.is_empty());
     let imported = body.text("password_hash")?.filter(|hash| !hash.is_empty());
@@ -78,7 +89,7 @@ fn read(call: &Call, name: &str) -> Result<Command, ApiError> {
             ));
         }
     };
-    let current = call.metadata.user(name).map(|user| &user.password_hash);
+    let current = metadata.user(name).map(|user| &user.password_hash);
     let password_hash = match (password, imported) {
         (Some(_), Some(_)) => return Err(ApiError::bad_request("give password or password_hash, not both")),
         (Some(password), None) => hash(password.as_bytes(), algorithm, current),
@@ -102,8 +113,9 @@ fn hash(password: &[u8], algorithm: HashAlgorithm, current: Option<&PasswordHash
     PasswordHash::with_algorithm(algorithm, password, system::random())
 }
 
-fn show(user: &User) -> Value {
-    let mut shown = json!({
+/// What also belongs in a definitions file.
+pub fn show_lasting(user: &User) -> Value {
+    json!({
         "name": user.name,
         "password_hash": STANDARD.encode(user.password_hash.as_bytes()),
         "hashing_algorithm": match user.password_hash.algorithm() {
@@ -112,7 +124,11 @@ fn show(user: &User) -> Value {
         },
         "tags": user.tags,
         "limits": limits::show(&user.limits),
-    });
+    })
+}
+
+fn show(user: &User) -> Value {
+    let mut shown = show_lasting(user);
     if let Some(previous) = user.overlapping_password(system::now()) {
         shown[OVERLAP_END] = previous.overlap.end().into();
     }

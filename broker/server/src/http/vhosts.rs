@@ -5,13 +5,14 @@ use warren_core::metadata::{Command, Object, Vhost, VhostUpdate};
 use warren_core::policy::{kind_name, parse_kind};
 
 use super::auth::Role;
+use super::body::Body;
 use super::call::{Call, OBJECT_METHODS, Verb};
 use super::json::{List, extend, from_table, reply, with_owner};
 use super::queue_view::{Reports, Totals, is_reachable};
 use super::queues::delete_all_if_empty;
 use super::{Answer, ApiError};
 
-const QUEUE_DEFAULTS: &str = "warren_queue_defaults";
+pub const QUEUE_DEFAULTS: &str = "warren_queue_defaults";
 
 pub async fn list(call: &Call) -> Answer {
     call.expect(Verb::Get)?;
@@ -29,7 +30,10 @@ pub async fn one(call: &Call, name: &str) -> Answer {
         // An owner reads vhosts often, and has no use for totals, which cost a report on every queue.
         Verb::Get if call.owner.is_some() => reply(show(call, call.vhost(name)?, None)),
         Verb::Get => reply(show(call, call.vhost(name)?, Some(&call.broker.queue_reports(None).await))),
-        Verb::Put => call.put(Command::PutVhost(read(call, name)?)).await,
+        Verb::Put => {
+            let creator = call.caller.name().map(str::to_owned);
+            call.put(Command::PutVhost(read(name, creator, call.body()?)?)).await
+        }
         Verb::Delete if call.flags.if_empty => delete_if_empty(call, call.vhost(name)?).await,
         Verb::Delete => {
             call.delete(Command::DeleteVhost { name: name.to_owned(), if_no_queues: false }).await
@@ -38,8 +42,7 @@ pub async fn one(call: &Call, name: &str) -> Answer {
     }
 }
 
-fn read(call: &Call, name: &str) -> Result<VhostUpdate, ApiError> {
-    let mut body = call.body()?;
+pub fn read(name: &str, creator: Option<String>, mut body: Body) -> Result<VhostUpdate, ApiError> {
     let queue_type = body.text("default_queue_type")?.or(body.text("defaultqueuetype")?);
     let queue_type = queue_type.filter(|name| !matches!(name.as_str(), "" | "undefined"));
     let update = VhostUpdate {
@@ -48,7 +51,7 @@ fn read(call: &Call, name: &str) -> Result<VhostUpdate, ApiError> {
         tags: body.tags()?.unwrap_or_default(),
         default_queue_type: parse_kind(queue_type.as_deref().unwrap_or("classic"))
             .map_err(ApiError::bad_request)?,
-        creator: call.caller.name().map(str::to_owned),
+        creator,
         queue_defaults: body.table(QUEUE_DEFAULTS)?,
     };
     body.finish().map(|()| update)
@@ -67,12 +70,16 @@ async fn delete_if_empty(call: &Call, vhost: &Vhost) -> Answer {
     }
 }
 
-fn show(call: &Call, vhost: &Vhost, reports: Option<&Reports>) -> Value {
-    let details = json!({
+pub fn details(vhost: &Vhost) -> Value {
+    json!({
         "description": vhost.description,
         "tags": vhost.tags,
         "default_queue_type": kind_name(vhost.default_queue_type),
-    });
+    })
+}
+
+fn show(call: &Call, vhost: &Vhost, reports: Option<&Reports>) -> Value {
+    let details = details(vhost);
     let nodes: Map<String, Value> = (call.metadata.roster().nodes())
         .map(|node| {
             let state = if is_reachable(&call.broker, node.info.id) { "running" } else { "nodedown" };

@@ -273,6 +273,7 @@ impl Connection {
         Activity {
             is_blocked: self.outbox.is_blocked() || self.throttled_until.is_some(),
             channels: 0,
+            channel_reports: Vec::new(),
             publishers: self.publishers.values().map(|publisher| publisher.report.clone()).collect(),
             consumers: self.subscriptions.by_id.values().map(Subscription::report).collect(),
         }

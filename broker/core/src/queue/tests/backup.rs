@@ -12,7 +12,7 @@ impl Rig {
             while let page = self.queue.browse(span.clone(), 2)
                 && !page.is_empty()
             {
-                for (id, handling) in page {
+                for (id, (handling, _)) in page {
                     let (facts, message) = self.store.0[&id].clone();
                     pieces.push(Piece::Message { message, expires_at: facts.expires_at, handling });
                     span.start = id + 1;

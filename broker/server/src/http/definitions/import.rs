@@ -1,0 +1,37 @@
+//! Carrying out the plan for a definitions file.
+
+use std::mem::discriminant;
+
+use futures::future::join_all;
+use serde_json::json;
+use warren_core::backup::MAX_AT_ONCE;
+
+use super::plan::Plan;
+use crate::http::backup::catch_up;
+use crate::http::call::{Call, no_content};
+use crate::http::json::reply;
+use crate::http::{Answer, ApiError};
+
+pub async fn run(call: &Call, vhost: Option<String>) -> Answer {
+    catch_up(call).await?;
+    let (broker, file) = (call.broker.clone(), call.shared_body());
+    let creator = call.caller.name().map(str::to_owned);
+    let planned = tokio::task::spawn_blocking(move || Plan::of(broker, &file, vhost, creator)).await;
+    let Plan { steps, warnings, .. } = planned.map_err(|_| ApiError::interrupted())??;
+    // Those of one kind do not depend on each other, and so can share a write.
+    let alike = steps.chunk_by(|(_, a), (_, b)| discriminant(a) == discriminant(b));
+    let batches: Vec<_> = alike.flat_map(|steps| steps.chunks(MAX_AT_ONCE)).collect();
+    for batch in batches {
+        let mut changes = Vec::new();
+        for (_, command) in batch {
+            changes.push(call.broker.change(command.clone()));
+        }
+        for ((place, _), result) in batch.iter().zip(join_all(changes).await) {
+            result.map_err(|error| {
+                ApiError::from(error).about(&format!("the import stopped partway, at {place}"))
+            })?;
+        }
+    }
+    tracing::info!(user = ?call.caller.name(), changes = steps.len(), ?warnings, "definitions imported");
+    if warnings.is_empty() { no_content() } else { reply(json!({"warnings": warnings})) }
+}
