@@ -10,7 +10,8 @@ COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,target=/src/target,sharing=locked \
     cargo build --release --locked --bin warren --bin warrenctl --bin warren-operator \
-    && mkdir -p /out/data \
+    && mkdir -p /out/data /out/aliases \
+    && for name in ctl -diagnostics -queues -streams -plugins; do ln -s warrenctl "/out/aliases/rabbitmq$name"; done \
     && cp target/release/warren target/release/warrenctl target/release/warren-operator /out/
 
 FROM ${RUNTIME_IMAGE} AS operator
@@ -22,6 +23,7 @@ ENTRYPOINT ["/usr/local/bin/warren-operator"]
 FROM ${RUNTIME_IMAGE} AS broker
 LABEL org.opencontainers.image.title="warren" org.opencontainers.image.licenses="Apache-2.0"
 COPY --from=builder /out/warren /out/warrenctl /usr/local/bin/
+COPY --from=builder /out/aliases/ /usr/local/bin/
 COPY --from=builder --chown=65532:65532 /out/data /var/lib/warren
 ENV WARREN_DATA_DIR=/var/lib/warren \
     WARREN_AMQP_LISTEN=0.0.0.0:5672 \

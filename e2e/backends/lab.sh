@@ -36,7 +36,10 @@ backend_images() {
     (cd "$root" && cargo build --locked --bin warren --bin warrenctl --bin warren-operator)
     binaries=$(cd "$root" && readlink -f "${CARGO_TARGET_DIR:-target}/debug")
   fi
-  install -d -m 755 "$state/builder/out/data"
+  install -d -m 755 "$state/builder/out/"{data,aliases}
+  for program in rabbitmq{ctl,-diagnostics,-queues,-streams,-plugins}; do
+    ln -sf warrenctl "$state/builder/out/aliases/$program"
+  done
   for program in warren warrenctl warren-operator; do
     [[ -x $binaries/$program ]] || die "$binaries has no program $program"
     install -m 755 "$binaries/$program" "$state/builder/out/"

@@ -154,6 +154,9 @@ def test_pods_are_not_root_and_cannot_write_their_image(orders):
 def test_warrenctl_is_in_the_image(orders):
     output = orders.namespace.kubectl("exec", "orders-server-0", "--", "warrenctl", "status")
     assert all(node in output for node in orders.nodes(3))
+    assert (
+        orders.namespace.kubectl("exec", "orders-server-0", "--", "rabbitmq-diagnostics", "-q", "ping") == ""
+    )
 
 
 def test_passwords_stay_in_secrets(orders, app):

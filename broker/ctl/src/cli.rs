@@ -7,6 +7,7 @@ use warren_api::management::NewSuperStream;
 
 use crate::backup::{BackupOptions, RestoreOptions};
 use crate::failure::{Failure, Status};
+use crate::verbs::{access, definitions, diagnostics, lists, policies, queues, vhosts};
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 64 wrong usage, 65 refused, 66 not found, 69 broker unavailable, \
                           74 cannot write output, 75 timed out, 77 not authorised.";
@@ -20,13 +21,31 @@ pub struct Cli {
     /// How to print the result.
     #[arg(long, global = true, value_enum, default_value_t = Formatter::Table)]
     pub formatter: Formatter,
+    /// Prints results and errors, and no word of success.
+    #[arg(short, long, global = true)]
+    pub quiet: bool,
+    /// Both --quiet and --no-table-headers.
+    #[arg(short, long, global = true)]
+    pub silent: bool,
+    /// Prints only the rows of a table.
+    #[arg(long, global = true)]
+    pub no_table_headers: bool,
+    /// Stops waiting after this long. What the broker has begun may go on.
+    #[arg(short, long, global = true, value_name = "SECONDS")]
+    pub timeout: Option<u32>,
+    /// Fails unless the node that answers has this name, or this host after its @.
+    #[arg(short = 'n', long = "node", global = true, value_name = "NAME")]
+    pub expected_node: Option<String>,
     #[command(subcommand)]
     pub command: Command,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Formatter {
     Table,
+    /// Aligned columns, also under RabbitMQ's names.
+    #[value(name = "pretty_table")]
+    PrettyTable,
     Json,
 }
 
@@ -36,16 +55,20 @@ pub enum Command {
     /// Shows the nodes, and what each holds.
     #[command(visible_alias = "status")]
     ClusterStatus,
-    /// Lists queues with their counts.
-    ListQueues {
-        /// Only the queues of this vhost [default: all vhosts]
-        #[arg(short = 'p', long)]
-        vhost: Option<String>,
-    },
-    /// Lists virtual hosts.
-    ListVhosts,
-    /// Lists users with their tags.
-    ListUsers,
+    #[command(flatten)]
+    List(lists::Verb),
+    #[command(flatten)]
+    Queue(queues::Verb),
+    #[command(flatten)]
+    Vhost(vhosts::Verb),
+    #[command(flatten)]
+    Access(access::Verb),
+    #[command(flatten)]
+    Policy(policies::Verb),
+    #[command(flatten)]
+    Definitions(definitions::Verb),
+    #[command(flatten)]
+    Diagnostic(diagnostics::Verb),
     /// Shows the members of a quorum queue or a stream.
     #[command(visible_alias = "stream_status")]
     QuorumStatus {
@@ -73,9 +96,6 @@ pub enum Command {
         /// Returns only when the node has left.
         #[arg(long)]
         wait: bool,
-        /// Stops waiting after this long. The node still goes on leaving.
-        #[arg(long, requires = "wait", value_name = "SECONDS")]
-        timeout: Option<u32>,
         /// Keeps the node after all.
         #[arg(long, conflicts_with = "wait")]
         cancel: bool,
@@ -90,8 +110,8 @@ pub enum Command {
     Backup(BackupOptions),
     /// Loads a backup into a new cluster. It can be repeated, and then adds only what is missing.
     Restore(RestoreOptions),
-    /// Checks that the node is a member and serves clients.
-    Ping,
+    /// Prints the completions for a shell.
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -139,7 +159,7 @@ pub struct Connection {
     /// The management URL [default: WARREN_HTTP_LISTEN, or else http://127.0.0.1:15672]
     #[arg(long, global = true, env = "WARREN_URL", hide_env_values = true)]
     url: Option<String>,
-    /// Log in as this user [default: use the cluster secret, or else guest]
+    /// Log in as this user [default: use the cluster secret, or else the node's default user]
     #[arg(short, long, global = true, env = "WARREN_USERNAME")]
     username: Option<String>,
     /// The user's password. Other users of the machine can see a flag, but not the variable.
@@ -166,7 +186,15 @@ impl Connection {
         match (&self.username, &self.password, &self.cluster_secret) {
             (Some(username), Some(password), _) => Ok(basic(username, password)),
             (None, None, Some(secret)) => Ok(Credentials::from_cluster_secret(secret)),
-            (None, None, None) => Ok(basic("guest", "guest")),
+            (None, None, None) => {
+                // A lone container has no secret. What it does have is not for a broker elsewhere.
+                let setting = |names: [&str; 2]| {
+                    let found = names.into_iter().find_map(|name| std::env::var(name).ok());
+                    found.filter(|_| self.url.is_none()).unwrap_or_else(|| "guest".to_owned())
+                };
+                let user = setting(["WARREN_DEFAULT_USER", "RABBITMQ_DEFAULT_USER"]);
+                Ok(basic(&user, &setting(["WARREN_DEFAULT_PASSWORD", "RABBITMQ_DEFAULT_PASS"])))
+            }
             _ => Err(Failure::new(Status::Usage, "give both --username and --password, or neither")),
         }
     }
@@ -191,6 +219,15 @@ fn local_url(listen: Option<String>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn flags_have_dashes_and_no_two_clash() {
+        let program = <Cli as clap::CommandFactory>::command();
+        let flags =
+            program.get_subcommands().flat_map(|it| it.get_arguments()).filter_map(|it| it.get_long());
+        assert_eq!(flags.filter(|flag| flag.contains('_')).collect::<Vec<_>>(), [""; 0]);
+        program.debug_assert();
+    }
 
     #[test]
     fn a_listener_on_every_address_is_reached_on_loopback() {

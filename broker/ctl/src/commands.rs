@@ -1,13 +1,16 @@
 use std::time::{Duration, Instant};
 
+use clap::CommandFactory;
 use serde_json::{Value, json};
 use warren_api::client::{self, Client, DeleteIf, Path};
 use warren_api::management::Queue;
 use warren_api::warren::NodeState;
 
-use crate::cli::Command;
+use crate::cli::{Cli, Command, Formatter};
+use crate::context::Context;
 use crate::failure::{Failure, Status};
 use crate::table::{printable, table};
+use crate::verbs::{access, definitions, diagnostics, lists, policies, queues, vhosts};
 
 const POLL: Duration = Duration::from_millis(500);
 /// How long a wait bears with a broker that does not answer.
@@ -26,67 +29,84 @@ impl Output {
         Self { text, json, failure: None }
     }
 
-    fn list(json: Value, columns: &[&str]) -> Self {
-        Self::new(table(&json, columns), json)
-    }
-
-    fn state(kind: &str, name: &str, state: &str) -> Self {
+    pub fn state(kind: &str, name: &str, state: &str) -> Self {
         Self::new(format!("{}: {state}\n", printable(name)), json!({ kind: name, "state": state }))
     }
 }
 
-pub async fn run(broker: &Client, command: &Command) -> Result<Output, Failure> {
-    match command {
+pub async fn run(context: &Context, cli: &Cli) -> Result<Output, Failure> {
+    let timeout = cli.timeout.map(|seconds| Duration::from_secs(seconds.into()));
+    let work = async {
+        if let Some(name) = &cli.expected_node {
+            check_node(&context.broker, name).await?;
+        }
+        dispatch(context, cli, timeout).await
+    };
+    // That wait says how far the node has come.
+    match timeout.filter(|_| !matches!(cli.command, Command::Decommission { wait: true, .. })) {
+        None => work.await,
+        Some(timeout) => tokio::time::timeout(timeout, work)
+            .await
+            .unwrap_or_else(|_| Err(Failure::new(Status::TimedOut, format!("not done after {timeout:?}")))),
+    }
+}
+
+/// RabbitMQ's tools choose a node by its name. Warren's does by a URL, and must not answer for another node.
+async fn check_node(broker: &Client, wanted: &str) -> Result<(), Failure> {
+    let host = |name: &str| name.rsplit('@').next().unwrap_or_default().to_owned();
+    let name = broker.node().await?.name;
+    if [host(&name), "localhost".to_owned()].contains(&host(wanted)) {
+        return Ok(());
+    }
+    Err(Failure::new(
+        Status::Usage,
+        format!("the node that answers is '{name}', not '{wanted}': choose one with --url"),
+    ))
+}
+
+async fn dispatch(context: &Context, cli: &Cli, timeout: Option<Duration>) -> Result<Output, Failure> {
+    let broker = &context.broker;
+    match &cli.command {
         Command::ClusterStatus => cluster_status(broker).await,
-        Command::ListQueues { vhost } => {
-            let missing = Failure::naming(format!("vhost '{}'", vhost.as_deref().unwrap_or_default()));
-            let queues = broker.queues(vhost.as_deref()).await.map_err(missing)?;
-            let columns = [
-                "vhost",
-                "name",
-                "type",
-                "state",
-                "messages_ready",
-                "messages_unacknowledged",
-                "consumers",
-                "node",
-            ];
-            Ok(Output::list(json!(queues), &columns))
-        }
-        Command::ListVhosts => {
-            Ok(Output::list(json!(broker.vhosts().await?), &["name", "default_queue_type", "tags"]))
-        }
-        Command::ListUsers => Ok(Output::list(json!(broker.users().await?), &["name", "tags"])),
-        Command::QuorumStatus { queue, vhost } => quorum_status(broker, vhost, queue).await,
+        Command::List(verb) => lists::run(context, verb).await,
+        Command::Queue(verb) => queues::run(context, verb, cli.formatter == Formatter::Json).await,
+        Command::Vhost(verb) => vhosts::run(context, verb).await,
+        Command::Access(verb) => access::run(context, verb).await,
+        Command::Policy(verb) => policies::run(context, verb).await,
+        Command::Definitions(verb) => definitions::run(context, verb).await,
+        Command::Diagnostic(verb) => diagnostics::run(context, verb, timeout.is_some()).await,
+        Command::QuorumStatus { queue, vhost } => quorum_status(context, vhost, queue).await,
         Command::AddSuperStream { name, vhost, options } => {
             let missing = Failure::naming(format!("vhost '{vhost}'"));
             broker.add_super_stream(vhost, name, &options.settings()).await.map_err(missing)?;
-            Ok(Output::state("super_stream", name, "created"))
+            Ok(context.done("super_stream", name, "created"))
         }
         Command::DeleteSuperStream { name, vhost } => {
             let missing = Failure::naming(format!("super stream '{name}' in vhost '{vhost}'"));
             broker.delete(&Path::super_stream(vhost, name), DeleteIf::default()).await.map_err(missing)?;
-            Ok(Output::state("super_stream", name, "deleted"))
+            Ok(context.done("super_stream", name, "deleted"))
         }
-        Command::Decommission { node, wait, timeout, cancel } => {
+        Command::Decommission { node, wait, cancel } => {
             let missing = Failure::naming(format!("member named '{node}'"));
             if *cancel {
                 broker.cancel_decommission(node).await.map_err(missing)?;
-                return Ok(Output::state("node", node, "staying"));
+                return Ok(context.done("node", node, "staying"));
             }
             broker.decommission(node).await.map_err(missing)?;
             if !*wait {
-                return Ok(Output::state("node", node, "leaving"));
+                return Ok(context.done("node", node, "leaving"));
             }
-            wait_until_gone(broker, node, timeout.map(|seconds| Duration::from_secs(seconds.into()))).await?;
-            Ok(Output::state("node", node, "removed"))
+            wait_until_gone(broker, node, timeout).await?;
+            Ok(context.done("node", node, "removed"))
         }
         Command::Recover { give_up } => crate::recover::run(broker, give_up).await,
         Command::Backup(options) => crate::backup::backup(broker, options).await,
         Command::Restore(options) => crate::backup::restore(broker, options).await,
-        Command::Ping => {
-            broker.ready().await?;
-            Ok(Output::new("ready\n".to_owned(), json!({ "state": "ready" })))
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Cli::command(), "warrenctl", &mut script);
+            let script = String::from_utf8_lossy(&script).into_owned();
+            Ok(Output::new(script.clone(), script.into()))
         }
     }
 }
@@ -123,10 +143,10 @@ async fn cluster_status(broker: &Client) -> Result<Output, Failure> {
     Ok(Output::new(text, json))
 }
 
-async fn quorum_status(broker: &Client, vhost: &str, name: &str) -> Result<Output, Failure> {
+async fn quorum_status(context: &Context, vhost: &str, name: &str) -> Result<Output, Failure> {
     let description = format!("queue '{name}' in vhost '{vhost}'");
     let queue: Queue =
-        broker.get(&Path::queue(vhost, name)).await.map_err(Failure::naming(description.clone()))?;
+        context.broker.get(&Path::queue(vhost, name)).await.map_err(Failure::naming(description.clone()))?;
     if queue.kind == "classic" {
         return Err(Failure::new(
             Status::Refused,
@@ -137,7 +157,7 @@ async fn quorum_status(broker: &Client, vhost: &str, name: &str) -> Result<Outpu
         let role = if queue.leader.as_ref() == Some(node) { "leader" } else { "follower" };
         json!({ "node": node, "role": role, "online": queue.online.contains(node) })
     });
-    Ok(Output::list(members.collect(), &["node", "role", "online"]))
+    Ok(context.list(&members.collect(), &["node", "role", "online"]))
 }
 
 /// Reports progress on standard error as it changes.

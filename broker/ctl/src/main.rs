@@ -3,9 +3,11 @@
 mod backup;
 mod cli;
 mod commands;
+mod context;
 mod failure;
 mod recover;
 mod table;
+mod verbs;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -13,6 +15,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::cli::{Cli, Command, Formatter};
+use crate::context::Context;
 use crate::failure::{Failure, Status};
 
 #[tokio::main(flavor = "current_thread")]
@@ -34,10 +37,22 @@ async fn main() -> ExitCode {
     }
 }
 
+fn is_alias() -> bool {
+    let program = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    program.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"rabbitmq"))
+}
+
 async fn run(cli: &Cli) -> Result<(), Failure> {
-    let output = commands::run(&cli.connection.client()?, &cli.command).await?;
+    let context = Context {
+        broker: cli.connection.client()?,
+        is_alias: is_alias(),
+        is_tabbed: is_alias() && cli.formatter == Formatter::Table,
+        has_headers: !cli.no_table_headers && !cli.silent,
+        is_quiet: cli.quiet || cli.silent,
+    };
+    let output = commands::run(&context, cli).await?;
     let text = match cli.formatter {
-        Formatter::Table => output.text,
+        Formatter::Table | Formatter::PrettyTable => output.text,
         Formatter::Json => format!("{:#}\n", output.json),
     };
     let written = match &cli.command {

@@ -21,6 +21,18 @@ pub fn table(rows: &Value, columns: &[&str]) -> String {
     text
 }
 
+/// As `rabbitmqctl` prints, for scripts that cut at tabs.
+pub fn tabbed(rows: &Value, columns: &[&str]) -> String {
+    let field = |value: &Value| match value {
+        Value::Null => String::new(),
+        Value::Array(items) => format!("[{}]", items.iter().map(cell).collect::<Vec<_>>().join(", ")),
+        other => cell(other),
+    };
+    let line = |row: &Value| columns.iter().map(|column| field(&row[column])).collect::<Vec<_>>().join("\t");
+    let lines = [columns.join("\t")].into_iter().chain(rows.as_array().into_iter().flatten().map(line));
+    lines.map(|line| line + "\n").collect()
+}
+
 /// Clients choose names, and a name must not be able to drive the terminal.
 pub fn printable(text: &str) -> String {
     text.chars()
@@ -34,7 +46,7 @@ fn cell(value: &Value) -> String {
         Value::String(text) => printable(text),
         Value::Array(items) if items.is_empty() => "-".to_owned(),
         Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(","),
-        other => other.to_string(),
+        other => printable(&other.to_string()),
     }
 }
 

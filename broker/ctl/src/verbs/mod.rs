@@ -1,0 +1,17 @@
+//! The commands that RabbitMQ's tools have too, and those that look into routing and queues.
+
+pub mod access;
+pub mod definitions;
+pub mod diagnostics;
+pub mod lists;
+pub mod policies;
+pub mod queues;
+pub mod vhosts;
+
+use clap::Args;
+
+#[derive(Args)]
+pub struct InVhost {
+    #[arg(short = 'p', long, default_value = "/")]
+    pub vhost: String,
+}
