@@ -96,6 +96,15 @@ def test_consumers_that_stop_reading_hold_up_nobody_and_get_everything_later(clu
     stalled, is_stream = 18, kind == "stream"
     declare(cluster, kind)
     flood.publish(address(cluster, 0), Batch(kind, 0, 1 if is_stream else stalled, LARGEST))
+    Management(cluster[0].node.http).put("queues/%2F/other", {"durable": True})
+
+    def use_another_queue():
+        other = Batch("other", 1, 100, 1024)
+        flood.publish(address(cluster, -1), other)
+        flood.drain(address(cluster, -1), [other], False)
+
+    # Nodes dial each other for messages at the first one, and stay connected.
+    use_another_queue()
     descriptors = cluster[-1].descriptors()
     with ExitStack() as cleanup:
         consumers = [Consumer(address(cluster, -1), kind, 1, is_stream) for _ in range(stalled)]
@@ -108,10 +117,7 @@ def test_consumers_that_stop_reading_hold_up_nobody_and_get_everything_later(clu
         for client in [consumer.wire for consumer in consumers] + readers:
             assert client.reader.peek(1), "every delivery has begun"
 
-        Management(cluster[0].node.http).put("queues/%2F/other", {"durable": True})
-        other = Batch("other", 1, 100, 1024)
-        flood.publish(address(cluster, -1), other)
-        flood.drain(address(cluster, -1), [other], False)
+        use_another_queue()
 
         numbers = sorted(consumer.take()[1] for consumer in consumers)
         assert numbers == ([0] * stalled if is_stream else list(range(stalled)))

@@ -155,5 +155,6 @@ def drain(address: str, batches: list[Batch], is_stream: bool) -> None:
         if taken % 50 == 0:
             consumer.ack()
     assert expected == {batch.publisher: batch.count for batch in batches}
-    consumer.ack()
+    if consumer.tag % 50:
+        consumer.ack()
     consumer.close()
