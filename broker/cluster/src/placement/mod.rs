@@ -25,8 +25,20 @@ const MAX_MOVING: usize = 32;
 const MAX_BLOCKERS: usize = 10;
 
 /// The members that a queue's group is to have.
-pub(crate) fn queue_members(placement: &Placement) -> Members {
-    Members::new(placement.replicas.iter().filter(|it| it.stage != Stage::Leaving).map(|it| it.id), [])
+///
+/// A leader with old metadata may take the vote of a replica that the placement has as a voter. If its disk is
+/// lost before it has the vote back, the group must not wait for it.
+pub(crate) fn queue_members(placement: &Placement, roster: &Roster, current: &Members) -> Members {
+    let is_wanted = |replica: &&Replica| match replica.stage {
+        Stage::Joining => true,
+        Stage::Voter => current.voters.contains(&replica.id) || !is_lost(roster, replica),
+        Stage::Leaving => false,
+    };
+    Members::new(placement.replicas.iter().filter(is_wanted).map(|it| it.id), [])
+}
+
+fn is_lost(roster: &Roster, replica: &Replica) -> bool {
+    roster.get(replica.id.node()).is_some_and(|node| node.status == NodeStatus::Replaced)
 }
 
 /// The placement once the group has [`queue_members`].
@@ -174,11 +186,10 @@ impl Planner<'_> {
 
     /// A replica can be spared only once the others keep up, which one whose disk is lost never will.
     fn drop_lost_first(&self, placement: &Placement) -> Option<Placement> {
-        let is_lost =
-            |it: &Replica| self.roster.get(it.id.node()).is_some_and(|it| it.status == NodeStatus::Replaced);
         let is_leaving =
             |it: &Replica| it.stage == Stage::Leaving && self.contacts.is_reachable(it.id.node());
-        let lost = placement.replicas.iter().position(|it| it.stage == Stage::Voter && is_lost(it))?;
+        let lost =
+            placement.replicas.iter().position(|it| it.stage == Stage::Voter && is_lost(self.roster, it))?;
         let leaver = placement.replicas.iter().position(is_leaving)?;
         Some(placement.revised(|replicas| {
             (replicas[lost].stage, replicas[leaver].stage) = (Stage::Leaving, Stage::Voter)

@@ -76,3 +76,17 @@ fn replicas_are_spread_over_zones_before_nodes() {
         }
     }
 }
+
+#[test]
+fn a_group_does_not_wait_to_give_the_vote_back_to_a_lost_replica() {
+    let mut metadata = grown(3, 3, 1, None, 0);
+    let placement = metadata.queues().next().unwrap().placement.clone();
+    let ids: Vec<_> = placement.replicas.iter().map(|replica| replica.id).collect();
+    let (all, rest) = (Members::new(ids.clone(), []), Members::new(ids[1..].to_vec(), []));
+    let demoted = Members::new(ids[1..].to_vec(), [ids[0]]);
+    assert!(queue_members(&placement, metadata.roster(), &demoted) == all);
+
+    metadata.apply(Command::Roster(RosterChange::Lose(ids[0].node()))).result.unwrap();
+    assert!(queue_members(&placement, metadata.roster(), &demoted) == rest);
+    assert!(queue_members(&placement, metadata.roster(), &all) == all);
+}

@@ -162,7 +162,8 @@ impl Replica {
     fn follow_placement(&mut self, record: &QueueRecord, context: &mut Context) {
         let (Some(group), Some(leader)) = (&mut self.group, &mut self.leader) else { return };
         let placement = &record.placement;
-        let is_there = group.reshape(&placement::queue_members(placement), &context.contacts);
+        let target = placement::queue_members(placement, context.view.metadata.roster(), group.members());
+        let is_there = group.reshape(&target, &context.contacts);
         if is_there && !placement.is_settled() && group.is_synced(&context.journal) {
             let report =
                 metadata::Command::Place { queue: self.queue, placement: placement::completed(placement) };
