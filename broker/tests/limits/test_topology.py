@@ -83,7 +83,7 @@ def test_a_super_stream_cannot_multiply_its_arguments_past_the_limit(crowd):
         ),
         pytest.param(lambda name: spec.Queue.Bind(0, "q", "amq.topic", name), 50_000, marks=pytest.mark.long),
         pytest.param(
-            lambda name: spec.Queue.Bind(0, "q", "amq.topic", name + ".a" * 120), 4000, marks=pytest.mark.long
+            lambda name: spec.Queue.Bind(0, "q", "amq.topic", name + ".a" * 120), 3000, marks=pytest.mark.long
         ),
     ],
     ids=["long arguments", "many fields", "queues", "exchanges", "bindings", "long keys"],
@@ -106,6 +106,7 @@ def test_the_topology_fits_the_node_and_a_restart(tmp_path, declare, at_least):
 
         made = sum(at_once(16, client))
         assert made >= at_least
+        assert not crowd.api.get("nodes")[0]["mem_alarm"], "a full topology must leave room for publishers"
         crowd.assert_serves()
         node.restart()
         print(f"{made} made, peak: {node.peak_memory // MIB} MiB")

@@ -17,9 +17,9 @@ use crate::budget::{Budget, Share};
 const QUEUE_TYPE: &str = "x-queue-type";
 const QUEUE_BYTES: usize = 4096;
 const EXCHANGE_BYTES: usize = 768;
-const BINDING_BYTES: usize = 384;
+const BINDING_BYTES: usize = 704;
 /// A node of a topic exchange's trie.
-const WORD_BYTES: usize = 128;
+const WORD_BYTES: usize = 224;
 const POLICY_BYTES: usize = 8192;
 const PATTERN_PART_BYTES: usize = 128;
 /// Text is held in the metadata, in the log's tail, and in a checkpoint while it is written.
