@@ -42,8 +42,11 @@ pub async fn run(context: &Context, cli: &Cli) -> Result<Output, Failure> {
         }
         dispatch(context, cli, timeout).await
     };
-    // That wait says how far the node has come.
-    match timeout.filter(|_| !matches!(cli.command, Command::Decommission { wait: true, .. })) {
+    let keeps_its_own_time = matches!(
+        cli.command,
+        Command::Decommission { wait: true, .. } | Command::Backup(_) | Command::Restore(_)
+    );
+    match timeout.filter(|_| !keeps_its_own_time) {
         None => work.await,
         Some(timeout) => tokio::time::timeout(timeout, work)
             .await
