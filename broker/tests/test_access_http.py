@@ -108,6 +108,23 @@ READS = [
     get(f"{LEADERLESS}/vhost/{{vhost}}/pattern/q", ONLOOKERS, NOBODY, marks=DIFFERS),
     get("definitions", ADMINISTRATORS),
     get("definitions/{vhost}", ADMINISTRATORS),
+    get("all-configuration", ADMINISTRATORS),
+    get("version", MANAGERS, NOBODY),
+    get("extensions", MANAGERS, NOBODY),
+    get("healthchecks/node", MANAGERS, NOBODY, marks=DIFFERS),
+    get("nodes/{node}/memory", MONITORS, NOBODY),
+    get("nodes/{node}/memory/relative", MONITORS, NOBODY),
+    get("auth/attempts/{node}", MONITORS, NOBODY),
+    get("auth/hash_password/secret", ADMINISTRATORS, NOBODY),
+    get("global-parameters", anywhere("policymaker", "administrator"), NOBODY),
+    get("global-parameters/cluster_name", anywhere("policymaker", "administrator"), NOBODY),
+    get("parameters", anywhere("policymaker", "administrator"), POLICYMAKERS),
+    get("parameters/vhost-limits", anywhere("policymaker", "administrator"), POLICYMAKERS),
+    get("parameters/vhost-limits/{vhost}", POLICYMAKERS),
+    get("parameters/vhost-limits/{vhost}/limits", POLICYMAKERS),
+    get("queues/quorum/{vhost}/busy/status", MEMBERS, NOBODY, marks=DIFFERS),
+    get("stream/{vhost}/busy/tracking", MEMBERS, NOBODY),
+    get("warren/audit", ADMINISTRATORS),
     get("whoami", MANAGERS, NOBODY),
     get("nodes", MONITORS, NOBODY),
     get("nodes/{node}", MONITORS, NOBODY),
@@ -217,6 +234,22 @@ WRITES = [
     post("queues/{vhost}/q/get", PERMITTED, TAKING, "read queue q", marks=DIFFERS),
     post("warren/queues/{vhost}/q/browse", PERMITTED, {}, "read queue q", changes=False),
     post("warren/exchanges/{vhost}/e/trace", MEMBERS, {}, changes=False),
+    post("warren/queues/{vhost}/q/replay", PERMITTED, {}, "read queue q", changes=False),
+    put(
+        "parameters/operator_policy/{vhost}/p",
+        ADMINISTRATORS,
+        {"value": POLICY | {"priority": 1}},
+        marks=DIFFERS,
+    ),
+    delete("parameters/operator_policy/{vhost}/p", ADMINISTRATORS, marks=DIFFERS),
+    put("global-parameters/{spare}", ADMINISTRATORS, {"value": "new"}, marks=DIFFERS),
+    delete("global-parameters/{spare}", ADMINISTRATORS, marks=DIFFERS),
+    put("cluster-name", ADMINISTRATORS, lambda site: site.api.get("cluster-name"), changes=False),
+    delete("auth/attempts/{node}", ADMINISTRATORS, changes=False),
+    post("vhosts/{spare}/deletion/protection", ADMINISTRATORS, {}),
+    delete("vhosts/{spare}/deletion/protection", ADMINISTRATORS, changes=False),
+    post("vhosts/{spare}/start/{node}", ADMINISTRATORS, {}, changes=False, marks=DIFFERS),
+    post("all-configuration", ADMINISTRATORS, {}, changes=False),
     post("definitions", ADMINISTRATORS, {}, changes=False),
     post("definitions/{vhost}", ADMINISTRATORS, {"exchanges": [{"name": "new", "type": "direct"}]}),
     post("users/bulk-delete", ADMINISTRATORS, lambda site: {"users": [site.spare]}),
@@ -245,7 +278,15 @@ WRITES = [
     ),
 ]
 DECOMMISSION = put("warren/nodes/{node}/decommission", ADMINISTRATORS, None)
-ROWS = [*READS, *WRITES, DECOMMISSION]
+# These would move the queues of other tests. test_replicas.py has an administrator do them.
+MOVES = [
+    post("rebalance/queues", ADMINISTRATORS, {}),
+    post("queues/quorum/{vhost}/busy/replicas/add", ADMINISTRATORS, {}),
+    delete("queues/quorum/{vhost}/busy/replicas/delete", ADMINISTRATORS),
+    post("queues/quorum/replicas/on/{node}/grow", ADMINISTRATORS, {}),
+    delete("queues/quorum/replicas/on/{node}/shrink", ADMINISTRATORS),
+]
+ROWS = [*READS, *WRITES, *MOVES, DECOMMISSION]
 
 
 def name_of(wire):
@@ -263,6 +304,7 @@ class Site(Estate):
         self.callers = {(tag, side): self.api.login(homes[side].user(tag)) for tag in TAGS for side in homes}
         self.spare = self.vhost.user_name()
         cleanup.callback(self.api.status, "DELETE", f"vhosts/{self.spare}")
+        cleanup.callback(self.api.status, "DELETE", f"global-parameters/{self.spare}")
         self.names = {"vhost": self.vhost.name, "resident": self.resident, "spare": self.spare}
         self.names["port"] = self.api.address.rsplit(":", 1)[1]
         self.names["node"] = self.api.names("nodes")[0]
@@ -281,6 +323,7 @@ class Site(Estate):
         for path, body in {
             "vhosts/{vhost}": {"description": ""},
             "vhosts/{spare}": {},
+            "global-parameters/{spare}": {"value": "old"},
             "users/{spare}": {"password_hash": "", "tags": ""},
             "permissions/{vhost}/{spare}": EVERYTHING,
             "topic-permissions/{vhost}/{resident}": TOPICS,
@@ -291,6 +334,7 @@ class Site(Estate):
             **({"warren/nodes/{node}/zone": {"zone": None}} if self.is_warren else {}),
         }.items():
             self.api.put(path.format(**self.names), body)
+        self.api.delete(f"vhosts/{self.spare}/deletion/protection")
 
     def connect_resident(self):
         for name, connect in [
@@ -314,7 +358,10 @@ class Site(Estate):
         paths = ["vhosts/{vhost}/permissions", "vhosts/{vhost}/topic-permissions", "users"]
         paths += [kind + "/{vhost}" for kind in ("vhost-limits", "policies", "operator-policies")]
         settings = {path: self.api.get(path.format(**self.names)) for path in paths}
-        settings["vhosts"] = {it["name"]: it["description"] for it in self.api.get("vhosts")}
+        settings["vhosts"] = {
+            it["name"]: (it["description"], it["protected_from_deletion"]) for it in self.api.get("vhosts")
+        }
+        settings["parameter"] = self.api.request("GET", f"global-parameters/{self.spare}").body
         settings["connections"] = self.api.names(f"stream/connections/{self.vhost}")
         if self.is_warren:
             members = self.api.get("warren/cluster")["nodes"]
@@ -431,6 +478,11 @@ def test_only_an_administrator_decommissions(site, tmp_path):
     assert site.state() == before
     with warren_nodes(os.environ["WARREN_BIN"], tmp_path) as nodes:
         Management(nodes[0].http).put(DECOMMISSION.path.format(node="node2"))
+
+
+@pytest.mark.parametrize("row", [row.param() for row in MOVES])
+def test_only_an_administrator_moves_replicas(site, row):
+    site.assert_others_refused(row)
 
 
 @pytest.mark.differs

@@ -45,10 +45,10 @@ def test_what_each_tag_allows(vhost, api, method, path, body, allowed):
 @pytest.mark.parametrize(
     ("method", "path", "body", "status", "cause"),
     [
-        ("GET", "extensions", None, 404, "does not serve"),
+        ("GET", "config/effective", None, 404, "does not serve"),
         ("PUT", "overview", {}, 405, "GET"),
         ("GET", "queues/{vhost}/%FF", None, 400, "UTF-8"),
-        ("GET", "queues/{vhost}?lengths_age=1", None, 400, "'lengths_age'"),
+        ("GET", "queues/{vhost}?unknown=1", None, 400, "'unknown'"),
         ("GET", "queues/{vhost}?page_size=1", None, 400, "needs 'page'"),
         ("GET", "queues/{vhost}?use_regex=true&name=(", None, 400, "regular expression"),
         ("GET", "queues/{vhost}/q?page=1", None, 400, "not a list"),

@@ -51,17 +51,19 @@ def test_metrics_have_rabbitmqs_names(process, filled):
     totals = scrape(process, "/metrics")
     names = ["queues", "queue_messages_ready", "queue_messages_unacked", "connections"]
     assert [totals[f"rabbitmq_{name}",] for name in names] == [2, 3, 1, 1]
+    assert totals["warren_fsync_seconds_count",] >= 4
     assert any(key[0] == "rabbitmq_identity_info" and ODD in key for key in totals)
 
     filled.api.put(f"vhost-limits/{filled}/max-stored-bytes", {"value": 5000})
     each = scrape(process, "/metrics/per-object")
     assert each["rabbitmq_queue_messages", ODD, filled.name] == 3
+    assert each["rabbitmq_queue_messages_published_total", ODD, filled.name] == 3
     assert each["warren_vhost_limit", "max-stored-bytes", filled.name] == 5000
 
 
 def test_the_log_is_json_and_says_who_viewed_but_not_what(process, filled):
     filled.api.post(f"warren/queues/{filled}/q/browse", {})
     lines = [json.loads(line) for line in process.logged().splitlines()]
-    (view,) = [line for line in lines if line["message"] == "a user viewed messages"]
-    assert (view["level"], view["user"], view["queue"], view["count"]) == ("INFO", "guest", "q", 1)
+    (view,) = [line for line in lines if line.get("action") == "view_messages"]
+    assert (view["level"], view["user"], view["name"], view["detail"]) == ("INFO", "guest", "q", "1 messages")
     assert "payload" not in process.logged()

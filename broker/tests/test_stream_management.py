@@ -145,3 +145,12 @@ def test_an_owner_deletes_only_its_own_streams(vhost, api, own_route):
     assert api.names(f"queues/{vhost}") == ["copy", "s-a"]
     assert api.status("DELETE", own_route, x_warren_owner="first") == 204
     assert api.names(f"queues/{vhost}") == ["copy"]
+
+
+def test_a_streams_stored_offsets_are_shown(vhost, streams):
+    streams.create()
+    vhost.home.publish("q", "ab")
+    streams.admin.store_offset("q", "reader", 1)
+    path = f"stream/{vhost}/q/tracking"
+    eventually(lambda: vhost.api.get(path), {"offsets": {"reader": 1}, "writers": {}})
+    assert vhost.api.get(f"{path}?type=writer") == {"writers": {}}

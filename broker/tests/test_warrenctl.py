@@ -2,7 +2,9 @@
 
 import json
 import os
+import pty
 import subprocess
+import termios
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,8 @@ from pika import spec
 
 from harness.lone_node import lone_node
 from harness.management import assert_has
+from harness.vhost import EVERYTHING
+from harness.waiting import eventually
 
 pytestmark = pytest.mark.differs
 
@@ -183,3 +187,62 @@ def test_a_lone_container_needs_no_credentials(ctl, tmp_path):
     with lone_node(tmp_path / "data", **login) as node:
         listed = ctl("-s", "list_users", settings=login | {"WARREN_HTTP_LISTEN": node.http})
         assert listed == "admin\t[administrator]\n"
+
+
+def test_the_columns_that_runbooks_name_exist(vhost, client, ctl):
+    vhost.queue("quorum")
+    client.consume("q")
+    columns = "name type durable policy messages_ready messages_unacknowledged message_bytes consumers"
+    columns += " consumer_capacity"
+    assert ctl("-s", "list_queues", "-p", vhost, *columns.split()) == "q\tquorum\ttrue\t\t0\t0\t0\t1\t1.0\n"
+    rows = json.loads(ctl("memory_breakdown", "--unit", "bytes", "--formatter", "json"))
+    assert sum(row["bytes"] for row in rows[:-1]) == rows[-1]["bytes"] > 0
+
+
+def test_parameters_limits_and_protection_are_set_and_cleared(vhost, ctl):
+    ctl("set_parameter", "-p", vhost, "vhost-limits", "limits", '{"max-queues": 3}')
+    assert ctl("-s", "list_parameters", "-p", vhost) == 'vhost-limits\tlimits\t{"max-queues":3}\n'
+    ctl("clear_parameter", "-p", vhost, "vhost-limits", "limits")
+    assert "no parameter" in ctl("clear_parameter", "-p", vhost, "vhost-limits", "limits", code=66)
+    ctl("set_global_parameter", vhost, '{"a": 1}')
+    assert f'{vhost}\t{{"a":1}}' in ctl("list_global_parameters").splitlines()
+    ctl("clear_global_parameter", vhost)
+
+    user = vhost.user()
+    ctl("set_user_limits", user, '{"max-connections": 1, "max-channels": 2}')
+    ctl("clear_user_limits", user, "max-channels")
+    assert ctl("-s", "list_user_limits", "--user", user) == f'{user}\t{{"max-connections":1}}\n'
+    ctl("clear_user_limits", user, "all")
+    assert user not in ctl("list_user_limits", "--global")
+
+    ctl("enable_vhost_protection_from_deletion", vhost)
+    assert "protected" in ctl("delete_vhost", vhost, code=65)
+    ctl("disable_vhost_protection_from_deletion", vhost)
+    ctl("delete_vhost", vhost)
+
+
+def test_a_replay_stops_at_its_limit_and_tells_what_stays(vhost, api, client, ctl):
+    vhost.graveyard()
+    vhost.queue("classic", dead_letter_exchange="dead")
+    client.publish("q", "abc", expiration="0")
+    client.expect_ready("dead", 3)
+    replay = ["replay", "-p", vhost, "dead", "--batch", "b"]
+    assert ctl(*replay, "--limit", 2, "--rate", 1) == "batch b: replayed 2, skipped 0, failed 0\n"
+    client.expect("q", "ab")
+    api.delete(f"queues/{vhost}/q")
+    assert f"1 stay where they are: {vhost.resource()} does not exist" in ctl(*replay, code=65)
+
+
+def test_a_password_is_asked_for_on_a_terminal_and_not_shown(vhost, api):
+    user, program = vhost.user_name(), str(Path(os.environ["WARREN_BIN"]).with_name("warrenctl"))
+    child, terminal = pty.fork()
+    if child == 0:
+        os.execve(program, [program, "add_user", user], {"WARREN_URL": f"http://{api.address}"})
+    with open(terminal, "r+b", buffering=0) as screen:
+        assert screen.read(100) == b"Password: "
+        eventually(lambda: termios.tcgetattr(terminal)[3] & termios.ECHO, 0)
+        screen.write(b"secret\n")
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0
+        assert b"secret" not in screen.read(1000)
+    api.put(f"permissions/{vhost}/{user}", EVERYTHING)
+    assert vhost.connect(user).channel.is_open

@@ -56,6 +56,9 @@ pub struct Cluster {
     /// Every queue and the metadata group has its target members.
     pub settled: bool,
     pub moving_queues: u64,
+    /// Queues that are yet to be led by the node that is meant to lead them.
+    #[serde(default)]
+    pub moving_leaders: u64,
     pub nodes: Vec<Member>,
 }
 

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use warren_core::ids::{ConsumerId, NodeId, QueueId};
 use warren_core::queue::{CancelReason, Delivery, Op, Reply, Stats};
 use warren_core::stream::Bounds;
+use warren_core::trend::Measured;
 
 /// Chosen by the client, and given back with the reply.
 pub type Ticket = u64;
@@ -53,6 +54,39 @@ pub struct QueueReport {
     pub dead_letters_stuck: bool,
     #[serde(default)]
     pub stream: Option<StreamReport>,
+    #[serde(default)]
+    pub motion: Motion,
+    /// With a single active consumer, which it is.
+    #[serde(default)]
+    pub active_consumer: Option<(NodeId, ConsumerId)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Motion {
+    /// By [`QueueFigure`].
+    pub figures: Measured,
+    /// Until it is empty, if it is shrinking.
+    pub drain_seconds: Option<u64>,
+    /// The share of the time in which consumers had room for every message.
+    pub capacity_per_mille: u16,
+}
+
+/// Peers know these by number: add only at the end.
+#[derive(Clone, Copy)]
+pub enum QueueFigure {
+    Messages,
+    Ready,
+    Unsettled,
+    Published,
+    Delivered,
+    Redelivered,
+    Acked,
+    /// Milliseconds in which a message was ready.
+    Waited,
+}
+
+impl QueueFigure {
+    pub const COUNT: usize = Self::Waited as usize + 1;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

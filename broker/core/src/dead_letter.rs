@@ -9,10 +9,22 @@ use warren_protocol::amqp091::{Properties, RawTable, Table, Value};
 
 use crate::ids::{Millis, QueueId};
 use crate::message::{Message, Parts};
+use crate::metadata::bounds::MAX_NAME_BYTES;
 use crate::metadata::{Metadata, QueueRecord};
 use crate::queue::{DeadLetterTarget, DeathReason};
 
+pub const REPLAY_BATCH: &str = "x-warren-replay-batch";
+const REPLAY_COUNT: &str = "x-warren-replay-count";
 const DEATHS: &str = "x-death";
+const DEATH_HEADERS: [&str; 7] = [
+    DEATHS,
+    "x-first-death-exchange",
+    "x-first-death-queue",
+    "x-first-death-reason",
+    "x-last-death-exchange",
+    "x-last-death-queue",
+    "x-last-death-reason",
+];
 
 pub struct Forward {
     pub message: Message,
@@ -81,6 +93,49 @@ pub fn forward(
     Forward { message, queues, routed }
 }
 
+/// A dead letter's last death.
+pub struct Death {
+    pub queue: String,
+    pub reason: String,
+    pub exchange: Vec<u8>,
+    pub routing_key: Vec<u8>,
+}
+
+impl Death {
+    /// `None` unless the broker wrote the header. A publisher's could name any queue.
+    pub fn of(message: &Parts<'_>) -> Option<Self> {
+        let headers =
+            Properties::decode(message.properties).ok()?.headers.filter(|_| message.dead_lettered)?;
+        let death = recorded_deaths(headers).into_iter().next()?;
+        let short =
+            |value: &Value| value.as_bytes().filter(|it| it.len() <= MAX_NAME_BYTES).map(<[u8]>::to_vec);
+        Some(Self {
+            queue: queue_of(&death)?.to_owned(),
+            reason: death.get("reason")?.as_str()?.to_owned(),
+            exchange: short(death.get("exchange")?)?,
+            routing_key: short(death.get("routing-keys")?.as_array()?.first()?)?,
+        })
+    }
+
+    /// The message as it was before. Its deaths are forgotten, or its next one could pass for a cycle and be dropped.
+    pub fn undo(&self, message: &Parts<'_>, batch: &str) -> Message {
+        let properties = Properties::decode(message.properties).unwrap_or_default();
+        let earlier = properties.headers.and_then(|it| it.get(REPLAY_COUNT)?.to_value().ok()?.as_i64());
+        let tags =
+            Table::new().with(REPLAY_BATCH, batch).with(REPLAY_COUNT, earlier.unwrap_or(0).saturating_add(1));
+        let mut encoded = Vec::with_capacity(message.properties.len());
+        properties.encode_editing_headers(&DEATH_HEADERS, &tags, &mut encoded);
+        Message::new(&Parts {
+            priority: message.priority,
+            exchange: &self.exchange,
+            routing_key: &self.routing_key,
+            properties: &encoded,
+            body: message.body,
+            ..Parts::default()
+        })
+    }
+}
+
 /// The form of [`Parts::hidden_keys`]. A key over 255 bytes cannot be a routing key, and is left out.
 pub fn join_keys(keys: &[&[u8]]) -> Vec<u8> {
     let mut joined = Vec::new();
@@ -131,7 +186,7 @@ impl<'a> Keys<'a> {
     }
 }
 
-fn reason_name(reason: DeathReason) -> &'static str {
+pub fn reason_name(reason: DeathReason) -> &'static str {
     match reason {
         DeathReason::Rejected => "rejected",
         DeathReason::Expired => "expired",

@@ -16,3 +16,4 @@ pub mod roster;
 pub mod routing;
 pub mod stream;
 pub mod table_size;
+pub mod trend;

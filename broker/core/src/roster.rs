@@ -285,6 +285,15 @@ pub struct Placement {
     /// The generation in which the group last began again from its one founder, or 0.
     #[serde(default)]
     pub rescued: u16,
+    #[serde(default)]
+    pub by_hand: Option<ByHand>,
+}
+
+/// A number of members that came from adding or removing one. It ends when the configured number changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ByHand {
+    pub members: usize,
+    pub instead_of: usize,
 }
 
 impl Placement {

@@ -7,7 +7,7 @@ use warren_api::management::NewSuperStream;
 
 use crate::backup::{BackupOptions, RestoreOptions};
 use crate::failure::{Failure, Status};
-use crate::verbs::{access, definitions, diagnostics, lists, policies, queues, vhosts};
+use crate::verbs::{access, definitions, diagnostics, lists, parameters, policies, queues, replicas, vhosts};
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 64 wrong usage, 65 refused, 66 not found, 69 broker unavailable, \
                           74 cannot write output, 75 timed out, 77 not authorised.";
@@ -69,13 +69,10 @@ pub enum Command {
     Definitions(definitions::Verb),
     #[command(flatten)]
     Diagnostic(diagnostics::Verb),
-    /// Shows the members of a quorum queue or a stream.
-    #[command(visible_alias = "stream_status")]
-    QuorumStatus {
-        queue: String,
-        #[arg(short = 'p', long, default_value = "/")]
-        vhost: String,
-    },
+    #[command(flatten)]
+    Parameter(parameters::Verb),
+    #[command(flatten)]
+    Replica(replicas::Verb),
     /// Makes a super stream: an exchange, its partitions and their bindings.
     AddSuperStream {
         name: String,

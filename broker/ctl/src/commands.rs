@@ -3,14 +3,13 @@ use std::time::{Duration, Instant};
 use clap::CommandFactory;
 use serde_json::{Value, json};
 use warren_api::client::{self, Client, DeleteIf, Path};
-use warren_api::management::Queue;
 use warren_api::warren::NodeState;
 
 use crate::cli::{Cli, Command, Formatter};
 use crate::context::Context;
 use crate::failure::{Failure, Status};
 use crate::table::{printable, table};
-use crate::verbs::{access, definitions, diagnostics, lists, policies, queues, vhosts};
+use crate::verbs::{access, definitions, diagnostics, lists, parameters, policies, queues, replicas, vhosts};
 
 const POLL: Duration = Duration::from_millis(500);
 /// How long a wait bears with a broker that does not answer.
@@ -78,7 +77,8 @@ async fn dispatch(context: &Context, cli: &Cli, timeout: Option<Duration>) -> Re
         Command::Policy(verb) => policies::run(context, verb).await,
         Command::Definitions(verb) => definitions::run(context, verb).await,
         Command::Diagnostic(verb) => diagnostics::run(context, verb, timeout.is_some()).await,
-        Command::QuorumStatus { queue, vhost } => quorum_status(context, vhost, queue).await,
+        Command::Parameter(verb) => parameters::run(context, verb).await,
+        Command::Replica(verb) => replicas::run(context, verb).await,
         Command::AddSuperStream { name, vhost, options } => {
             let missing = Failure::naming(format!("vhost '{vhost}'"));
             broker.add_super_stream(vhost, name, &options.settings()).await.map_err(missing)?;
@@ -144,23 +144,6 @@ async fn cluster_status(broker: &Client) -> Result<Output, Failure> {
         }
     }
     Ok(Output::new(text, json))
-}
-
-async fn quorum_status(context: &Context, vhost: &str, name: &str) -> Result<Output, Failure> {
-    let description = format!("queue '{name}' in vhost '{vhost}'");
-    let queue: Queue =
-        context.broker.get(&Path::queue(vhost, name)).await.map_err(Failure::naming(description.clone()))?;
-    if queue.kind == "classic" {
-        return Err(Failure::new(
-            Status::Refused,
-            format!("{description} is a classic queue, and has no replicas"),
-        ));
-    }
-    let members = queue.members.iter().map(|node| {
-        let role = if queue.leader.as_ref() == Some(node) { "leader" } else { "follower" };
-        json!({ "node": node, "role": role, "online": queue.online.contains(node) })
-    });
-    Ok(context.list(&members.collect(), &["node", "role", "online"]))
 }
 
 /// Reports progress on standard error as it changes.

@@ -3,6 +3,7 @@
 pub mod browse;
 mod client;
 mod footprint;
+mod memory_use;
 mod recovery;
 mod reports;
 pub mod streams;
@@ -21,10 +22,12 @@ use warren_core::queue::{Emptiness, Op, Refusal, Reply};
 use warren_core::roster::Site;
 
 pub use client::Client;
+pub use memory_use::MemoryUse;
 pub use reports::NodeReport;
 
 use self::footprint::Footprint;
 use crate::amqp::Registry;
+use crate::audit::{Actor, Audit, Deed};
 use crate::budget::Budget;
 use crate::capacity::Capacity;
 use crate::config::Config;
@@ -33,6 +36,10 @@ use crate::discovery::Joining;
 use crate::entrance::Listeners;
 use crate::runtime::{ControlWork, Runtime};
 use crate::tls::Certificates;
+use crate::traffic::{Counters, ExchangeTraffic, History};
+
+/// The global parameter that holds it.
+pub const CLUSTER_NAME: &str = "cluster_name";
 
 const ASK_PATIENCE: Duration = Duration::from_secs(15);
 /// How long an unconditional deletion waits to learn how many messages go with the queue.
@@ -41,21 +48,6 @@ const COUNT_PATIENCE: Duration = Duration::from_secs(3);
 const DEAD_LETTER_PATIENCE: Duration = Duration::from_secs(10);
 const DEAD_LETTER_POLL: Duration = Duration::from_millis(20);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
-
-#[derive(Default)]
-pub struct Counters {
-    pub connections: AtomicU64,
-    pub channels: AtomicU64,
-    pub published: AtomicU64,
-    pub confirmed: AtomicU64,
-    pub delivered: AtomicU64,
-}
-
-impl Counters {
-    pub fn messages_moved(&self) -> u64 {
-        self.published.load(Ordering::Relaxed).wrapping_add(self.delivered.load(Ordering::Relaxed))
-    }
-}
 
 #[derive(Clone)]
 pub struct Broker(Arc<Shared>);
@@ -70,6 +62,9 @@ struct Shared {
     certificates: Option<Arc<Certificates>>,
     started: Instant,
     counters: Counters,
+    history: History,
+    exchange_traffic: ExchangeTraffic,
+    audit: Audit,
     last_client: AtomicU64,
     closing: watch::Sender<bool>,
     joining: Joining,
@@ -85,9 +80,10 @@ impl Broker {
         listeners: Listeners,
         connection_places: Budget,
         certificates: Option<Arc<Certificates>>,
-    ) -> Self {
-        let (counters, last_client, closing, joining) = Default::default();
-        Self(Arc::new(Shared {
+    ) -> std::io::Result<Self> {
+        let (counters, history, exchange_traffic, last_client, closing, joining) = Default::default();
+        Ok(Self(Arc::new(Shared {
+            audit: Audit::start(&config.data_dir)?,
             config,
             capacity,
             footprint: Footprint::new(capacity.topology_bytes),
@@ -97,12 +93,14 @@ impl Broker {
             certificates,
             started: Instant::now(),
             counters,
+            history,
+            exchange_traffic,
             last_client,
             closing,
             joining,
             registry: Registry::new(&capacity),
             directory: Directory::default(),
-        }))
+        })))
     }
 
     pub fn config(&self) -> &Config {
@@ -142,7 +140,23 @@ impl Broker {
     }
 
     pub fn cluster_name(&self) -> String {
-        self.status().cluster_id().map_or_else(|| "warren".to_owned(), |id| format!("warren-{id}"))
+        let given =
+            self.metadata().global_parameter(CLUSTER_NAME).and_then(|json| serde_json::from_str(json).ok());
+        given.unwrap_or_else(|| {
+            self.status().cluster_id().map_or_else(|| "warren".to_owned(), |id| format!("warren-{id}"))
+        })
+    }
+
+    pub fn history(&self) -> &History {
+        &self.0.history
+    }
+
+    pub fn exchange_traffic(&self) -> &ExchangeTraffic {
+        &self.0.exchange_traffic
+    }
+
+    pub fn audit(&self) -> &Audit {
+        &self.0.audit
     }
 
     pub fn counters(&self) -> &Counters {
@@ -237,18 +251,31 @@ impl Broker {
     /// and takes nothing more once they hold. Without conditions, a queue that is out of reach goes too.
     pub async fn delete_queue(
         &self,
+        actor: &Actor,
         queue: QueueId,
         if_empty: Option<Emptiness>,
         if_unused: bool,
     ) -> Result<u64, Refusal> {
         let is_conditional = if_empty.is_some() || if_unused;
         let patience = if is_conditional { ASK_PATIENCE } else { COUNT_PATIENCE };
-        let count = match self.ask_within(queue, Op::Seal { if_empty, if_unused }, patience).await {
-            Reply::Removed(count) => count,
-            Reply::Refused(refusal) if is_conditional && refusal != Refusal::Gone => return Err(refusal),
-            _ => 0,
+        let record = self.metadata().queue_by_id(queue).filter(|it| it.exclusive.is_none()).cloned();
+        let result = match self.ask_within(queue, Op::Seal { if_empty, if_unused }, patience).await {
+            Reply::Refused(refusal) if is_conditional && refusal != Refusal::Gone => Err(refusal),
+            reply => {
+                let count = if let Reply::Removed(count) = reply { Some(count) } else { None };
+                self.change(Command::DeleteQueue { queue })
+                    .await
+                    .map(|_| count)
+                    .map_err(|_| Refusal::Unavailable)
+            }
         };
-        self.change(Command::DeleteQueue { queue }).await.map(|_| count).map_err(|_| Refusal::Unavailable)
+        if let (Some(record), Ok(_) | Err(Refusal::Unavailable)) = (record, result) {
+            let detail =
+                result.ok().flatten().map(|count| format!("{count} ready messages")).unwrap_or_default();
+            let deed = Deed::to(&record, "delete_queue", detail);
+            self.audit().record(actor, if result.is_ok() { deed } else { deed.unconfirmed() });
+        }
+        result.map(Option::unwrap_or_default)
     }
 
     /// Tells every connection to end.

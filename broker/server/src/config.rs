@@ -140,6 +140,10 @@ pub struct Config {
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=256))]
     pub shards: usize,
 
+    /// Purging a queue takes the permission configure, as well as read.
+    #[arg(long, env = "WARREN_PURGE_NEEDS_CONFIGURE")]
+    pub purge_needs_configure: bool,
+
     /// What to log, as a level or a tracing filter.
     #[arg(long, env = "WARREN_LOG", default_value = "info", value_name = "FILTER")]
     pub log: String,

@@ -10,8 +10,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
-use warren_core::ids::{ClientId, Millis, NodeId, QueueId};
+use warren_core::ids::{ClientId, ConsumerId, Millis, NodeId, QueueId};
 use warren_core::metadata::Name;
+use warren_core::queue::ConsumeOptions;
+use warren_core::trend::Measured;
 use warren_protocol::amqp091::Table;
 
 use crate::amqp::Login;
@@ -75,6 +77,8 @@ pub struct Activity {
     pub consumers: Vec<ConsumerReport>,
     #[serde(default)]
     pub channel_reports: Vec<ChannelReport>,
+    /// As in [`crate::traffic::Octets`].
+    pub octets: Measured,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -89,6 +93,8 @@ pub struct ChannelReport {
     pub unconfirmed: usize,
     pub uncommitted: usize,
     pub uncommitted_acks: usize,
+    /// By [`crate::traffic::Figure`].
+    pub traffic: Measured,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -109,8 +115,18 @@ pub struct ConsumerReport {
 
 #[derive(Serialize, Deserialize)]
 pub enum ConsumerDetails {
-    Amqp091 { channel: u16, tag: String, prefetch: u16, acknowledges: bool },
-    Stream { subscription: SubscriptionReport, properties: Table },
+    Amqp091 {
+        channel: u16,
+        tag: String,
+        prefetch: u16,
+        acknowledges: bool,
+        id: ConsumerId,
+        options: ConsumeOptions,
+    },
+    Stream {
+        subscription: SubscriptionReport,
+        properties: Table,
+    },
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

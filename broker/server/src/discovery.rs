@@ -129,7 +129,7 @@ impl Broker {
         {
             // Silence is not enough: this node may have started a moment ago, and not have heard from it yet.
             let answers =
-                self.runtime().peers.call_node(self.runtime(), namesake, Call::NodeReport).await.is_ok();
+                self.runtime().peers.call_node(self.runtime(), namesake, Call::NodeReport(0)).await.is_ok();
             if answers || status.contacts.is_reachable(namesake) {
                 return Err(format!("a member named '{}' is running", node.name));
             }

@@ -3,6 +3,7 @@
 
 mod alarms;
 mod amqp;
+mod audit;
 mod broker;
 mod budget;
 mod capacity;
@@ -25,6 +26,7 @@ mod salvage;
 mod stream;
 mod system;
 mod tls;
+mod traffic;
 
 pub use lifecycle::serve;
 pub use log_limit::LogLimit;

@@ -92,7 +92,8 @@ async fn run(config: Config, disk: Arc<Directory>) -> anyhow::Result<()> {
     tracing::info!(name = config.node_name, id = %node.me.node, boot = node.me.boot, "starting");
     let runtime = Runtime::start(node, disk, &config)?;
     let listeners = Listeners::new(&entrances, cluster);
-    let broker = Broker::new(config, capacity, runtime, listeners, entrances.amqp.places(), certificates);
+    let broker = Broker::new(config, capacity, runtime, listeners, entrances.amqp.places(), certificates)?;
+    tokio::spawn(crate::traffic::record(broker.clone()));
 
     let watched = broker.clone();
     crate::memory::trim_when_quiet(move || watched.counters().messages_moved())?;

@@ -4,7 +4,7 @@
 //! address has guessed too often at a user, the verdict on every attempt at that user from there is late,
 //! whether it is right or wrong. A client that repeats an old password is no guesser, and delays only itself.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, Ipv6Addr};
 use std::sync::{Mutex, PoisonError};
@@ -46,6 +46,8 @@ struct Record {
 pub struct Logins {
     hasher: RandomState,
     records: Mutex<Records>,
+    /// For each protocol, the logins that failed and that succeeded.
+    counts: Mutex<BTreeMap<&'static str, [u64; 2]>>,
 }
 
 #[derive(Default)]
@@ -78,6 +80,17 @@ pub struct Attempt<'a> {
 }
 
 impl Logins {
+    pub fn count(&self, protocol: &'static str, has_succeeded: bool) {
+        let mut counts = self.counts.lock().unwrap_or_else(PoisonError::into_inner);
+        counts.entry(protocol).or_default()[usize::from(has_succeeded)] += 1;
+    }
+
+    pub fn counts(&self, resets: bool) -> Vec<(String, [u64; 2])> {
+        let mut counts = self.counts.lock().unwrap_or_else(PoisonError::into_inner);
+        let counts = if resets { std::mem::take(&mut *counts) } else { counts.clone() };
+        counts.into_iter().map(|(protocol, counts)| (protocol.to_owned(), counts)).collect()
+    }
+
     /// How long the client must hear nothing, and get nothing done.
     pub fn delay(&self, attempt: &Attempt<'_>, now: Instant) -> Duration {
         let network = network_of(attempt.from);

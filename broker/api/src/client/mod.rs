@@ -138,6 +138,10 @@ impl Client {
         self.send(self.request(Method::DELETE, path, query)?).await.map(drop)
     }
 
+    pub async fn delete_with(&self, path: &Path, body: &impl Serialize) -> Result<(), Error> {
+        self.send(self.request(Method::DELETE, path, "")?.json(body)).await.map(drop)
+    }
+
     /// Gives up ownership and keeps the object.
     pub async fn release(&self, path: &Path) -> Result<(), Error> {
         if self.owner.is_none() {

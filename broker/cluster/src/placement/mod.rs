@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use warren_core::ids::{NodeId, ReplicaId};
 use warren_core::metadata::{Command, Metadata, QueueRecord};
 use warren_core::queue::QueueKind;
-use warren_core::roster::{NodeStatus, Placement, Replica, Roster, RosterChange, Stage};
+use warren_core::roster::{ByHand, NodeStatus, Placement, Replica, Roster, RosterChange, Stage};
 
 use crate::contacts::Contacts;
 use crate::group::Members;
@@ -209,6 +209,14 @@ impl Planner<'_> {
         let home = left.first().copied().or(successor).map(|node| node.info.id);
         Some(queue.placement.rescued_by(home.or_else(|| self.take_roomiest(queue))?))
     }
+}
+
+/// The next revision, with the node added or removed, and a target that keeps it so.
+pub fn changed_by_hand(queue: &QueueRecord, node: NodeId, is_member: bool) -> Placement {
+    let next = if is_member { join(&queue.placement, node) } else { mark_leaving(&queue.placement, node) };
+    let members = next.replicas.iter().filter(|replica| replica.stage != Stage::Leaving).count();
+    let instead_of = queue.effective().target_replicas;
+    Placement { by_hand: (members != instead_of).then_some(ByHand { members, instead_of }), ..next }
 }
 
 fn join(placement: &Placement, node: NodeId) -> Placement {

@@ -12,6 +12,7 @@ use warren_storage::Result;
 use super::clock::Clock;
 use super::context::Context;
 use super::dead_letters::Forwarder;
+use super::meter::Meter;
 use super::replica::Replica;
 use super::session::Session;
 use super::transfer::Outgoing;
@@ -32,6 +33,7 @@ pub(super) struct Leader {
     pub term: u64,
     pub forwarder: Forwarder,
     pub outgoing: BTreeMap<ReplicaId, Outgoing>,
+    pub meter: Meter,
     sessions: BTreeMap<NodeId, Session>,
     clock: Clock,
     /// The settings last put in the log, with their metadata index.
@@ -45,8 +47,8 @@ pub(super) struct Leader {
 }
 
 impl Leader {
-    pub fn new(term: u64) -> Self {
-        Self { term, ..Self::default() }
+    pub fn new(term: u64, now: Millis) -> Self {
+        Self { term, meter: Meter::new(now), ..Self::default() }
     }
 
     fn session(&mut self, who: Incarnation) -> Option<&mut Session> {

@@ -10,6 +10,7 @@ mod inspect;
 mod leader;
 mod light;
 mod link;
+mod meter;
 mod pacer;
 mod regroup;
 mod replica;
@@ -23,7 +24,7 @@ use std::sync::Arc;
 
 use warren_core::conversion;
 use warren_core::ids::{ClientId, Incarnation, Millis, QueueId};
-use warren_core::queue::{Op, QueueKind, Refusal, Reply};
+use warren_core::queue::{Op, QueueKind, Refusal, Reply, Stats};
 use warren_core::stream::StreamOp;
 use warren_storage::segment::{Job, Written};
 use warren_storage::{Disk, Result};
@@ -193,7 +194,24 @@ impl Shard {
     /// The queues that this shard leads: all of them, or `only` one.
     pub fn reports(&self, only: Option<QueueId>) -> Vec<QueueReport> {
         let queues = only.unwrap_or(QueueId(0))..=only.unwrap_or(QueueId(u64::MAX));
-        self.replicas.range(queues).filter_map(|(_, replica)| replica.report(&self.context)).collect()
+        self.replicas
+            .range(queues)
+            .filter_map(|(_, replica)| replica.report(&self.context, only.is_some()))
+            .collect()
+    }
+
+    /// Of each queue that this shard leads.
+    pub fn led_stats(&self) -> impl Iterator<Item = Stats> {
+        self.replicas.values().filter(|replica| replica.leader.is_some()).map(|replica| replica.state.stats())
+    }
+
+    /// The memory that the messages of that kind of queue take.
+    pub fn resident_weight(&self, kind: QueueKind) -> usize {
+        self.replicas
+            .values()
+            .filter(|it| it.state.settings().kind == kind)
+            .map(Replica::resident_weight)
+            .sum()
     }
 
     /// Where each replica's log ends. A classic queue that is no group has all that there is.

@@ -154,8 +154,13 @@ impl Replica {
             self.written =
                 context.journal.write(&Record::Applied { queue: self.queue, entry: Cow::Borrowed(&entry) });
         }
+        self.note_figures(context);
         self.apply(&entry)?;
         Ok(true)
+    }
+
+    fn note_figures(&mut self, context: &Context) {
+        self.leader.iter_mut().for_each(|leader| leader.meter.note(&self.state, context.now));
     }
 
     pub fn apply_encoded(&mut self, entry: &Bytes) -> Result<()> {
@@ -191,6 +196,9 @@ impl Replica {
         for message in driven.messages {
             context.send(message.to().node(), self.queue, QueueMessage::Group(message));
         }
+        if !driven.committed.is_empty() {
+            self.note_figures(context);
+        }
         driven.committed.iter().try_for_each(|entry| self.apply_encoded(entry))?;
         self.note_leadership(context);
         driven.lagging.into_iter().for_each(|to| self.offer_snapshot(to, context));
@@ -207,7 +215,7 @@ impl Replica {
         if term == self.leader.as_ref().map(|leader| leader.term) {
             return;
         }
-        self.leader = term.map(|term| Box::new(Leader::new(term)));
+        self.leader = term.map(|term| Box::new(Leader::new(term, context.now)));
         if let Some(term) = term {
             for node in context.contacts.clone().reachable() {
                 context.send(node, self.queue, QueueMessage::Leading { term, epoch: self.state.epoch() });
@@ -266,7 +274,7 @@ impl Replica {
         self.group.as_ref().is_some_and(|group| group.heir(contacts, |_| true).is_some())
     }
 
-    pub fn report(&self, context: &Context) -> Option<QueueReport> {
+    pub fn report(&self, context: &Context, with_past: bool) -> Option<QueueReport> {
         let leader = self.leader.as_ref()?;
         let (voters, caught_up) = match &self.group {
             Some(group) if !group.is_established() => return None,
@@ -284,6 +292,8 @@ impl Replica {
             voters,
             caught_up,
             stats: self.state.stats(),
+            motion: leader.meter.motion(&self.state, context.now, with_past),
+            active_consumer: self.state.active_consumer(),
             dead_letters_stuck: leader.forwarder.is_stuck(),
             stream: self.state.stream().map(|it| StreamReport {
                 bounds: it.extent.bounds(),

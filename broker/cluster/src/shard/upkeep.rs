@@ -113,6 +113,7 @@ impl Replica {
     /// Writes all that this replica needs into the new log file.
     pub fn roll_over(&mut self, context: &mut Context) {
         self.group.iter_mut().for_each(|group| group.roll_over());
+        self.leader.iter_mut().for_each(|leader| leader.meter.tidy(context.now));
         let lingering = if self.log.is_some() { self.resident_weight() } else { self.store.age() };
         if lingering >= LINGERING_WEIGHT && self.durable {
             self.spill(context);

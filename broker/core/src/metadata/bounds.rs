@@ -12,7 +12,9 @@ pub const MAX_DESCRIPTION_BYTES: usize = 4096;
 /// Arguments or a policy's definition, as an encoded field table.
 pub const MAX_TABLE_BYTES: usize = 64 * 1024;
 pub const MAX_TAGS: usize = 64;
+pub const MAX_PARAMETER_BYTES: usize = 16 * 1024;
 
+pub const MAX_GLOBAL_PARAMETERS: usize = 128;
 pub const MAX_VHOSTS: usize = 10_000;
 pub const MAX_USERS: usize = 100_000;
 pub const MAX_QUEUES: usize = 1_000_000;

@@ -131,6 +131,17 @@ pub enum Command {
         definition: Box<Definition>,
         site: Site,
     },
+
+    /// The value is JSON. `None` clears it.
+    SetGlobalParameter {
+        name: String,
+        value: Option<String>,
+    },
+    /// A protected vhost cannot be deleted.
+    ProtectVhost {
+        name: String,
+        is_protected: bool,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

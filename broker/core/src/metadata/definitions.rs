@@ -31,6 +31,8 @@ pub enum Definition {
     UserLimit { user: String, limit: Limit, value: i64 },
     Permission { vhost: String, user: String, configure: String, write: String, read: String },
     TopicPermission { vhost: String, user: String, exchange: String, write: String, read: String },
+    VhostProtection { vhost: String },
+    GlobalParameter { name: String, value: String },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,7 +91,12 @@ impl Definition {
             Self::TopicPermission { vhost, user, exchange, write, read } => {
                 Command::PutTopicPermission { vhost, user, exchange, write, read }
             }
-            Self::Vhost(_) | Self::VhostLimit { .. } | Self::User(_) | Self::UserLimit { .. } => return None,
+            Self::Vhost(_)
+            | Self::VhostLimit { .. }
+            | Self::User(_)
+            | Self::UserLimit { .. }
+            | Self::VhostProtection { .. }
+            | Self::GlobalParameter { .. } => return None,
         })
     }
 
@@ -105,6 +112,8 @@ impl Definition {
             Self::User(_) => "users",
             Self::Permission { .. } => "permissions",
             Self::TopicPermission { .. } => "topic_permissions",
+            Self::VhostProtection { .. } => "vhost_protections",
+            Self::GlobalParameter { .. } => "global_parameters",
         }
     }
 }
@@ -131,6 +140,8 @@ impl fmt::Display for Definition {
             Self::TopicPermission { vhost, user, exchange, .. } => {
                 write!(f, "topic permission of '{user}' on {}", Resource::exchange(vhost, exchange))
             }
+            Self::VhostProtection { vhost } => write!(f, "protection of vhost '{vhost}'"),
+            Self::GlobalParameter { name, .. } => write!(f, "global parameter '{name}'"),
         }
     }
 }
@@ -180,6 +191,13 @@ impl Metadata {
         }
         all.extend(self.vhosts().flat_map(permissions_of));
         all.extend(self.vhosts().flat_map(topic_permissions_of));
+        let protected = self.vhosts().filter(|vhost| vhost.is_protected);
+        all.extend(protected.map(|vhost| Definition::VhostProtection { vhost: vhost.name.to_string() }));
+        let parameter = |(name, value): (&str, &str)| Definition::GlobalParameter {
+            name: name.into(),
+            value: value.into(),
+        };
+        all.extend(self.global_parameters().map(parameter));
         all
     }
 

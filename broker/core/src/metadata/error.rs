@@ -20,6 +20,7 @@ pub enum ErrorKind {
     Owned(String),
     /// A name that a new super stream needs is taken.
     Exists,
+    Protected,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]

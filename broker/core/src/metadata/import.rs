@@ -77,6 +77,13 @@ impl Metadata {
                     self.vhost(&vhost).and_then(|it| it.topic_permission(&user, &exchange)?.owner.clone());
                 unless_owned(owner, self.put_topic_permission(&vhost, &user, &exchange, write, read)?)
             }
+            Definition::VhostProtection { vhost } => {
+                self.run(Command::ProtectVhost { name: vhost, is_protected: true }, touched)
+            }
+            Definition::GlobalParameter { name, value } => match self.global_parameter(&name) {
+                Some(present) => unchanged_if(present == value),
+                None => self.set_global_parameter(&name, Some(value)),
+            },
         }
     }
 

@@ -13,6 +13,7 @@ mod exchanges;
 mod import;
 mod limits;
 mod owners;
+mod parameters;
 mod placement;
 mod policies;
 mod queues;
@@ -61,6 +62,9 @@ pub struct Metadata {
     queues: OrdMap<QueueId, Arc<QueueRecord>>,
     #[serde(default)]
     changes: Changes,
+    /// Each as JSON.
+    #[serde(default)]
+    global_parameters: OrdMap<Name, Arc<str>>,
     /// Each node's queues, and whether they are durable.
     #[serde(skip)]
     hosted: OrdSet<(NodeId, bool, QueueId)>,
@@ -139,6 +143,11 @@ impl Metadata {
                 self.delete_super_stream(&vhost, &name, &streams, touched)
             }
             Command::Import { definition, site } => self.import(*definition, site, touched),
+            Command::SetGlobalParameter { name, value } => self.set_global_parameter(&name, value),
+            Command::ProtectVhost { name, is_protected } => {
+                let was = std::mem::replace(&mut self.vhost_mut(&name)?.is_protected, is_protected);
+                Ok(Outcome::changed_if(was != is_protected))
+            }
         }
     }
 
@@ -190,6 +199,11 @@ impl Metadata {
     /// Every queue, by id.
     pub fn queues(&self) -> impl Iterator<Item = &Arc<QueueRecord>> {
         self.queues.values()
+    }
+
+    /// How many have been made, and how many of them deleted, in the cluster's life.
+    pub fn queue_turnover(&self) -> [u64; 2] {
+        [self.last_queue, self.last_queue.saturating_sub(self.queues.len() as u64)]
     }
 
     /// One vhost's queues, by name.

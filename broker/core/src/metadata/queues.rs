@@ -52,7 +52,8 @@ impl QueueRecord {
 
     /// Not capped by the number of nodes.
     pub fn target_replicas(&self) -> usize {
-        self.effective.target_replicas
+        let configured = self.effective.target_replicas;
+        self.placement.by_hand.filter(|it| it.instead_of == configured).map_or(configured, |it| it.members)
     }
 
     pub fn effective(&self) -> &Effective {

@@ -39,9 +39,19 @@ pub struct Vhost {
     /// Policy keys for the queues on which nothing else sets them.
     #[serde(default)]
     pub queue_defaults: Arc<Table>,
+    #[serde(default)]
+    pub is_protected: bool,
 }
 
 impl Vhost {
+    pub fn check_unprotected(&self) -> Result<(), MetadataError> {
+        if self.is_protected {
+            let detail = format!("vhost '{}' is protected from deletion", self.name);
+            return Err(MetadataError::new(ErrorKind::Protected, detail));
+        }
+        Ok(())
+    }
+
     pub fn exchange(&self, name: &str) -> Option<&Arc<Exchange>> {
         self.exchanges.get(name)
     }
@@ -135,6 +145,7 @@ impl Metadata {
         touched: &mut Vec<QueueId>,
     ) -> Answer {
         let Some(vhost) = self.vhosts.remove(name) else { return Ok(Outcome::Unchanged) };
+        vhost.check_unprotected()?;
         if let Some((queue, _)) = vhost.queues.get_min().filter(|_| if_no_queues) {
             let detail = format!("vhost '{name}' still has queue '{queue}'");
             return Err(MetadataError::new(ErrorKind::NotEmpty, detail));

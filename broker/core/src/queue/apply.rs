@@ -1,5 +1,7 @@
 //! Applying log entries: one function for each command and operation.
 
+use std::collections::BTreeSet;
+
 use super::consumers::Key;
 use super::*;
 use crate::message::Pack;
@@ -83,6 +85,7 @@ impl Queue {
             Op::Publish(ref pack) => self.publish(pack, store)?,
             Op::Consume { consumer, options } => Some(self.consume((node, consumer), options)),
             Op::Get { consumer } => Some(self.get((node, consumer), store)?),
+            Op::Pick { consumer, ref ids } => Some(self.pick((node, consumer), ids, store)?),
             Op::Cancel { consumer } => {
                 self.cancel((node, consumer));
                 Some(Reply::Done)
@@ -135,6 +138,7 @@ impl Queue {
             let priority = self.priority_of(parts.priority);
             if self.admits(&facts, store)? {
                 self.backlog.push(priority, facts, message, store);
+                self.traffic.published += 1;
                 continue;
             }
             rejected.push(position as u32);
@@ -171,13 +175,36 @@ impl Queue {
         self.last_used = self.now;
         if let Some((spot, _)) = self.backlog.head().filter(|_| !self.is_clogged()) {
             let item = self.backlog.take(spot, store)?;
-            self.consumers.add(key, ConsumeOptions::default(), false);
-            let (consumer, tally) = self.consumers.get_mut(key).expect("just added");
-            consumer.hand(item, self.now, tally);
-            self.announce(key);
-            self.flow(store)?;
+            self.hand_once(key, &[item], store)?;
         }
         Ok(self.counts())
+    }
+
+    fn pick<S: MessageStore>(
+        &mut self,
+        key: Key,
+        ids: &BTreeSet<MessageId>,
+        store: &mut S,
+    ) -> Result<Reply, S::Error> {
+        let Some(items) = self.backlog.pick(ids, store)? else { return Ok(Reply::Refused(Refusal::TooMany)) };
+        if !items.is_empty() {
+            self.hand_once(key, &items, store)?;
+        }
+        Ok(self.counts())
+    }
+
+    /// To a consumer that gets nothing else.
+    fn hand_once<S: MessageStore>(
+        &mut self,
+        key: Key,
+        items: &[Item],
+        store: &mut S,
+    ) -> Result<(), S::Error> {
+        self.consumers.add(key, ConsumeOptions::default(), false);
+        let (consumer, tally) = self.consumers.get_mut(key).expect("just added");
+        items.iter().for_each(|&item| consumer.hand(item, self.now, tally));
+        self.announce(key);
+        self.flow(store)
     }
 
     pub(super) fn counts(&self) -> Reply {
@@ -223,11 +250,11 @@ impl Queue {
     }
 
     pub(super) fn seal(&mut self, if_empty: Option<Emptiness>, if_unused: bool) -> Reply {
-        let Stats { ready, unsettled, delayed, held, consumers, .. } = self.stats();
+        let stats @ Stats { ready, consumers, .. } = self.stats();
         let remaining = match if_empty {
             None => 0,
             Some(Emptiness::NoneReady) => ready,
-            Some(Emptiness::NoneAtAll) => ready + unsettled + delayed + held,
+            Some(Emptiness::NoneAtAll) => stats.messages(),
         };
         if remaining > 0 {
             return Reply::Refused(Refusal::NotEmpty);

@@ -2,7 +2,9 @@
 //! follow the backlog's length; returned ones are [`Parked`].
 
 mod carry;
+mod gaps;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -63,6 +65,13 @@ struct Lane {
     elder_below: MessageId,
 }
 
+impl Lane {
+    fn item(&self, id: MessageId, facts: Facts) -> Item {
+        let redelivered = id < self.suspect_below || facts.failures > 0;
+        Item { id, facts, history: History { redelivered, returns: 0, failures: facts.failures } }
+    }
+}
+
 /// Where a ready message waits.
 #[derive(Clone, Copy)]
 pub(super) enum Spot {
@@ -79,6 +88,9 @@ pub(super) struct Backlog {
     returns: u64,
     bypassed: u64,
     pub tally: Tally,
+    /// The ids that were picked from behind a lane's front: where each stretch starts, and where it ends.
+    #[serde(default)]
+    gaps: BTreeMap<MessageId, MessageId>,
 }
 
 impl Backlog {
@@ -183,10 +195,9 @@ impl Backlog {
             Spot::Lane(index) => {
                 let lane = &mut self.lanes[index];
                 let (id, facts) = (lane.ids.start, lane.front.expect("the spot holds a message"));
-                lane.ids.start += 1;
-                lane.front = if lane.ids.is_empty() { None } else { Some(store.facts(id + 1)?) };
-                let redelivered = id < lane.suspect_below || facts.failures > 0;
-                Item { id, facts, history: History { redelivered, returns: 0, failures: facts.failures } }
+                lane.ids.start = self.gaps.remove(&(id + 1)).unwrap_or(id + 1);
+                lane.front = if lane.ids.is_empty() { None } else { Some(store.facts(lane.ids.start)?) };
+                lane.item(id, facts)
             }
         };
         self.tally.remove(&item.facts);
@@ -194,11 +205,11 @@ impl Backlog {
     }
 
     pub fn purge(&mut self, store: &mut impl MessageStore) -> u64 {
+        self.ids().for_each(|ids| store.release(ids));
         for lane in &mut self.lanes {
-            store.release(lane.ids.clone());
             (lane.ids.start, lane.front) = (lane.ids.end, None);
         }
-        std::mem::take(&mut self.returned).ids().for_each(|ids| store.release(ids));
+        (self.returned, self.gaps) = Default::default();
         std::mem::take(&mut self.tally).count
     }
 
@@ -209,7 +220,7 @@ impl Backlog {
     }
 
     pub fn ids(&self) -> impl Iterator<Item = Range<MessageId>> {
-        self.lanes.iter().map(|lane| lane.ids.clone()).chain(self.returned.ids())
+        self.lanes.iter().flat_map(|lane| self.stretches(lane.ids.clone())).chain(self.returned.ids())
     }
 
     /// For each priority, the ids given out here that `earlier` had not given out yet.

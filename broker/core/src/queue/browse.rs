@@ -117,8 +117,7 @@ impl Queue {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        let stats = self.stats();
-        stats.ready + stats.unsettled + stats.delayed + stats.held == 0
+        self.stats().messages() == 0
     }
 
     /// The first `limit` live messages in `ids`: ready, unsettled, delayed or held. For one that has never

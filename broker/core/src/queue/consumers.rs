@@ -45,6 +45,11 @@ impl Consumer {
         self.subscribed && self.unsettled.len() < prefetch as usize && self.in_transit < CONSUMER_WINDOW
     }
 
+    /// Its claim to be the single active consumer.
+    fn rank(&self, kind: QueueKind) -> i64 {
+        if kind == QueueKind::Quorum { self.options.priority } else { 0 }
+    }
+
     pub fn hand(&mut self, item: Item, now: Millis, held: &mut Tally) {
         held.add(&item.facts);
         self.in_transit += delivery_cost(item.facts.stored_size as usize);
@@ -196,20 +201,32 @@ impl Consumers {
         }
     }
 
+    /// An election waits for a message.
+    pub fn active_or_next(&self, kind: QueueKind) -> Option<Key> {
+        let busy = self.active.filter(|key| !self.all[key].unsettled.is_empty());
+        busy.or_else(|| {
+            let (best, rival) = self.best(kind)?;
+            Some(self.active.filter(|key| self.all[key].rank(kind) >= rival.rank(kind)).unwrap_or(best))
+        })
+    }
+
+    fn best(&self, kind: QueueKind) -> Option<(Key, &Consumer)> {
+        let candidates = self.iter().filter(|(_, consumer)| consumer.subscribed);
+        candidates.min_by_key(|(_, it)| (Reverse(it.rank(kind)), it.seniority))
+    }
+
     /// The single active consumer, unless it must first make way for one of a higher priority.
     fn elect(&mut self, kind: QueueKind) -> Option<Key> {
-        let rank =
-            |consumer: &Consumer| if kind == QueueKind::Quorum { consumer.options.priority } else { 0 };
+        let rank = |consumer: &Consumer| consumer.rank(kind);
         let is_unrivalled =
             |key: &Key| kind == QueueKind::Classic || rank(&self.all[key]) >= self.top_priority;
         if self.active.as_ref().is_some_and(is_unrivalled) {
             return self.active;
         }
-        let candidates = self.all.iter().filter(|(_, consumer)| consumer.subscribed);
-        let (&best, rival) = candidates.min_by_key(|(_, it)| (Reverse(rank(it)), it.seniority))?;
-        self.top_priority = rank(rival);
+        let (best, top) = self.best(kind).map(|(key, rival)| (key, rank(rival)))?;
+        self.top_priority = top;
         match self.active.map(|key| &self.all[&key]) {
-            Some(active) if rank(active) >= rank(rival) => {}
+            Some(active) if rank(active) >= top => {}
             Some(active) if !active.unsettled.is_empty() => return None,
             _ => self.active = Some(best),
         }

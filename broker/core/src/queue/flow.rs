@@ -67,6 +67,9 @@ impl Queue {
     pub(super) fn announce(&mut self, key: Key) {
         let Some((consumer, _)) = self.consumers.get_mut(key) else { return };
         let first = std::mem::replace(&mut consumer.announced, consumer.next);
+        let newest = consumer.unsettled.iter().rev().take((consumer.next - first) as usize);
+        self.traffic.redelivered += newest.filter(|it| it.item.history.redelivered).count() as u64;
+        self.traffic.delivered += consumer.next - first;
         self.timeouts_due = self.timeouts_due.into_iter().chain(consumer.deadline(&self.settings)).min();
         self.origins.send(key.0, Output::Deliver { consumer: key.1, first, end: consumer.next });
     }
@@ -126,6 +129,7 @@ impl Queue {
     pub(super) fn take_back(&mut self, items: Vec<Item>, outcome: Outcome, store: &mut impl MessageStore) {
         match outcome {
             Outcome::Ack => {
+                self.traffic.acked += items.len() as u64;
                 for run in items.chunk_by(|item, next| item.ids().end == next.id) {
                     store.release(run[0].id..run[0].id + run.len() as u64);
                 }

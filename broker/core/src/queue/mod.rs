@@ -82,9 +82,10 @@ pub struct Queue {
     /// A stream has this, and no backlog or consumers.
     #[serde(default)]
     stream: Option<Box<Stream>>,
-    /// Left out unless set, so that nodes of the version before it can read the state. Only the last field can be.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default)]
     restored: Option<Progress>,
+    #[serde(default)]
+    traffic: Traffic,
 }
 
 impl Queue {
@@ -166,6 +167,22 @@ impl Queue {
                 .map(|it| it.stored)
                 .sum(),
         }
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        match self.stream() {
+            Some(stream) => Traffic { published: stream.extent.bounds().next, ..Traffic::default() },
+            None => self.traffic,
+        }
+    }
+
+    pub fn has_ready(&self) -> bool {
+        self.backlog.tally.count > 0
+    }
+
+    /// Where consumers take turns, the one whose turn it is.
+    pub fn active_consumer(&self) -> Option<(NodeId, ConsumerId)> {
+        self.settings.single_active_consumer.then(|| self.consumers.active_or_next(self.settings.kind))?
     }
 
     pub fn live(&self) -> LiveSet {

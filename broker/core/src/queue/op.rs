@@ -1,8 +1,10 @@
 //! What a client can ask of a queue, and what it hears back.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
-use super::Restore;
+use super::{MessageId, Restore};
 use crate::ids::{ConsumerId, Millis};
 use crate::message::{Message, Pack};
 use crate::stream::{Bounds, StreamOp};
@@ -12,6 +14,9 @@ pub const CONSUMER_WINDOW: u64 = 2 * 1024 * 1024;
 
 /// The most that one consumer holds unsettled, when it asks for no limit.
 pub const MAX_UNSETTLED: u32 = 1_000_000;
+
+/// How many gaps picking may leave in a backlog. Each takes memory until delivery has passed it.
+pub const MAX_GAPS: usize = 65_536;
 
 /// What a delivery takes from the consumer's window, given the size of the message's whole envelope.
 /// The constant bounds the count of tiny messages.
@@ -76,6 +81,12 @@ pub enum Op {
     Stream(StreamOp),
     /// Answered, once the pieces are safe on disk, by [`Reply::Restored`] or [`Reply::Refused`].
     Restore(Restore),
+    /// As a get, for those of these messages that are ready, wherever they stand. Answered by [`Reply::Counts`].
+    /// [`Refusal::TooMany`] says that this could leave more than [`MAX_GAPS`] gaps.
+    Pick {
+        consumer: ConsumerId,
+        ids: BTreeSet<MessageId>,
+    },
 }
 
 impl Op {
@@ -166,7 +177,7 @@ pub enum Refusal {
     WrongKind,
     /// The consumer group exists, for another partition.
     OtherPartition,
-    /// The stream has all the subscribers that it can take.
+    /// The stream has all the subscribers that it can take, or the backlog all the gaps.
     TooMany,
     /// Another publisher has claimed the name.
     Superseded,
@@ -222,4 +233,20 @@ pub struct Stats {
     /// Of all these messages, whole.
     #[serde(default)]
     pub stored_bytes: u64,
+}
+
+impl Stats {
+    /// Every message that deleting the queue would destroy.
+    pub fn messages(&self) -> u64 {
+        self.ready + self.unsettled + self.delayed + self.held
+    }
+}
+
+/// Counts of messages over a queue's life.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traffic {
+    pub published: u64,
+    pub delivered: u64,
+    pub redelivered: u64,
+    pub acked: u64,
 }

@@ -4,7 +4,7 @@
 //! the steps from each to the next; their facts come from the store again when their turn nears. Messages
 //! that failed together take one step, and others about seven bytes each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use bytes::{Buf, Bytes};
@@ -59,7 +59,27 @@ struct Steps {
     later: Bytes,
 }
 
+/// A message by its rank, its id and its history.
+type Packed = (u64, MessageId, History);
+
 impl Steps {
+    /// From one message through the `later` ones, whose ranks rise.
+    fn through(mut before: (u64, MessageId), later: impl Iterator<Item = Packed>) -> Option<Box<Self>> {
+        let mut steps = Vec::<Step>::new();
+        for (rank, id, history) in later {
+            let (rank_before, id_before) = std::mem::replace(&mut before, (rank, id));
+            let step =
+                Step { count: 1, rank: rank - rank_before, id: id.wrapping_sub(id_before) as i64, history };
+            match steps.last_mut() {
+                Some(last) if Step { count: 1, ..*last } == step && last.count < u16::MAX => last.count += 1,
+                _ => steps.push(step),
+            }
+        }
+        let (&current, later) = steps.split_first()?;
+        let later: Box<[u8]> = later.iter().flat_map(codec::encode).collect();
+        Some(Box::new(Self { current, later: later.into() }))
+    }
+
     fn next_run(&mut self) -> Option<Step> {
         self.refill()?;
         Some(Step { count: std::mem::take(&mut self.current.count), ..self.current })
@@ -94,6 +114,14 @@ struct Bundle {
 impl Bundle {
     fn first(&self) -> Item {
         Item { id: self.id, facts: self.facts, history: self.history }
+    }
+
+    fn messages(&self, first_rank: u64) -> impl Iterator<Item = Packed> + use<> {
+        let mut steps = self.rest.as_deref().cloned();
+        std::iter::successors(Some((first_rank, self.id, self.history)), move |&(rank, id, _)| {
+            let step = steps.as_mut()?.next_message()?;
+            Some((rank.wrapping_add(step.rank), id.wrapping_add_signed(step.id), step.history))
+        })
     }
 
     /// Each step after the first message, with the id that it starts from.
@@ -142,20 +170,10 @@ impl<K: Key> Parked<K> {
         }
         let mut loose = self.bundles.extract_if(.., |_, bundle| bundle.rest.is_none());
         let Some((first_key, first)) = loose.next() else { return };
-        let (mut steps, mut before) = (Vec::<Step>::new(), (first_key.rank(), first.id));
-        for (key, Bundle { id, history, .. }) in loose {
-            let (rank, id_before) = std::mem::replace(&mut before, (key.rank(), id));
-            let step =
-                Step { count: 1, rank: key.rank() - rank, id: id.wrapping_sub(id_before) as i64, history };
-            match steps.last_mut() {
-                Some(last) if Step { count: 1, ..*last } == step && last.count < u16::MAX => last.count += 1,
-                _ => steps.push(step),
-            }
-        }
-        let rest = steps.split_first().map(|(&current, later)| {
-            let later: Box<[u8]> = later.iter().flat_map(codec::encode).collect();
-            Box::new(Steps { current, later: later.into() })
-        });
+        let rest = Steps::through(
+            (first_key.rank(), first.id),
+            loose.map(|(key, it)| (key.rank(), it.id, it.history)),
+        );
         self.loose = usize::from(rest.is_none());
         self.bundles.insert(first_key, Bundle { rest, ..first });
     }
@@ -174,6 +192,30 @@ impl<K: Key> Parked<K> {
             self.bundles.insert(K::of(key.rank().wrapping_add(rank), id), next);
         }
         Ok(Some(item))
+    }
+
+    /// Takes out those of these messages that are here.
+    pub fn extract<S: MessageStore>(
+        &mut self,
+        ids: &BTreeSet<MessageId>,
+        store: &mut S,
+    ) -> Result<Vec<Item>, S::Error> {
+        let is_wanted = |(_, id, _): &Packed| ids.contains(id);
+        let is_affected = |key: &K, bundle: &mut Bundle| bundle.messages(key.rank()).any(|it| is_wanted(&it));
+        let mut items = Vec::new();
+        for (key, bundle) in self.bundles.extract_if(.., is_affected).collect::<Vec<_>>() {
+            self.loose -= usize::from(bundle.rest.is_none());
+            for (_, id, history) in bundle.messages(key.rank()).filter(is_wanted) {
+                items.push(Item { id, facts: store.facts(id)?, history });
+            }
+            let mut kept = bundle.messages(key.rank()).filter(|it| !is_wanted(it));
+            if let Some((rank, id, history)) = kept.next() {
+                let rest = Steps::through((rank, id), kept);
+                self.loose += usize::from(rest.is_none());
+                self.bundles.insert(K::of(rank, id), Bundle { id, facts: store.facts(id)?, history, rest });
+            }
+        }
+        Ok(items)
     }
 
     /// Takes out the messages that are not packed, in order.
@@ -250,6 +292,14 @@ mod tests {
             while random.u8(..5) < 2 {
                 assert_eq!(parked.first(), model.first_key_value().map(|(&key, &item)| (key, item)));
                 assert_eq!(parked.pop_first(&mut Derived), Ok(model.pop_first().map(|(_, item)| item)));
+            }
+            if serial % 50 == 0 {
+                let ids: BTreeSet<_> =
+                    model.keys().map(|&(_, id)| id).filter(|_| random.u8(..20) == 0).collect();
+                let (Ok(mut taken), mut expected) = (parked.extract(&ids, &mut Derived), Vec::new());
+                expected.extend(model.extract_if(.., |(_, id), _| ids.contains(id)).map(|(_, item)| item));
+                [&mut taken, &mut expected].into_iter().for_each(|items| items.sort_by_key(|item| item.id));
+                assert_eq!(taken, expected);
             }
             if serial % 100 == 0 {
                 assert_eq!(parked, codec::decode(&codec::encode(&parked)).unwrap());

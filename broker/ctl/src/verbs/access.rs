@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use warren_api::client::Path;
 
 use super::InVhost;
+use super::vhosts::set_limits;
 use crate::commands::Output;
-use crate::context::{Context, vhost_named};
+use crate::context::{Context, json_object, vhost_named};
 use crate::failure::{Failure, Status};
 
 const MAX_PASSWORD_BYTES: u64 = 64 << 10;
@@ -32,6 +33,14 @@ pub enum Verb {
     SetUserTags { user: String, tags: Vec<String> },
     /// Deletes a user, and closes its connections.
     DeleteUser { user: String },
+    /// Replaces a user's limits, as in '{"max-connections": 10}'.
+    SetUserLimits { user: String, definition: String },
+    /// Lifts one of them, or all.
+    ClearUserLimits {
+        user: String,
+        #[arg(value_parser = ["max-connections", "max-channels", "all"])]
+        limit: String,
+    },
     /// Sets what a user may do in a vhost, as three regular expressions.
     SetPermissions {
         #[command(flatten)]
@@ -100,6 +109,16 @@ pub async fn run(context: &Context, verb: &Verb) -> Result<Output, Failure> {
         Verb::DeleteUser { user } => {
             context.delete(&["users", user], user_named(user)).await?;
             Ok(context.done("user", user, "deleted"))
+        }
+        Verb::SetUserLimits { user, definition } => {
+            set_limits(context, "user", user, json_object(definition, "the definition")?).await
+        }
+        Verb::ClearUserLimits { user, limit } if limit == "all" => {
+            set_limits(context, "user", user, Default::default()).await
+        }
+        Verb::ClearUserLimits { user, limit } => {
+            context.delete(&["user-limits", user, limit], user_named(user)).await?;
+            Ok(context.done("user", user, "updated"))
         }
         Verb::SetPermissions { place, rights } => {
             permit(context, std::slice::from_ref(&place.vhost), rights).await

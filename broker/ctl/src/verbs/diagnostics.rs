@@ -6,6 +6,7 @@ use clap::Subcommand;
 use serde_json::{Value, json};
 use warren_api::client::{self, Path};
 
+use super::memory;
 use crate::commands::Output;
 use crate::context::Context;
 use crate::failure::{Failure, Status};
@@ -37,8 +38,24 @@ pub enum Verb {
     CheckIfNodeIsQuorumCritical,
     /// Lists the addresses that each node listens on.
     Listeners,
-    /// Shows each node's free disk, and where its alarm goes off.
+    /// Shows each node's free disk, where its alarm goes off, and in how many seconds if it is filling.
     DiskSpace,
+    /// Shows where the node's memory goes.
+    MemoryBreakdown {
+        #[arg(long, value_enum, ignore_case = true, default_value_t = memory::Unit::Mb)]
+        unit: memory::Unit,
+    },
+    /// Lists who viewed payloads, purged, deleted or changed access, newest first.
+    Audit {
+        #[arg(long, default_value_t = 50)]
+        count: usize,
+        /// Only what this user did.
+        #[arg(long)]
+        user: Option<String>,
+        /// Only in this vhost.
+        #[arg(short = 'p', long)]
+        vhost: Option<String>,
+    },
     /// Succeeds for a flag that Warren has, or for all: they are always on.
     EnableFeatureFlag { name: String },
     /// Succeeds for plugins that are built in, and refuses others.
@@ -75,8 +92,18 @@ pub async fn run(context: &Context, verb: &Verb, has_timeout: bool) -> Result<Ou
             Ok(context.list(&overview["listeners"], &["node", "protocol", "ip_address", "port"]))
         }
         Verb::DiskSpace => {
-            let nodes = context.broker.get(&Path::new(["nodes"])).await?;
-            Ok(context.list(&nodes, &["name", "disk_free", "disk_free_limit", "disk_free_alarm"]))
+            let mut nodes: Vec<Value> = context.broker.get(&Path::new(["nodes"])).await?;
+            for node in nodes.iter_mut().filter(|node| node.is_object()) {
+                node["seconds_to_alarm"] = node["warren_disk_alarm_seconds"].take();
+            }
+            Ok(context.list(
+                &nodes.into(),
+                &["name", "disk_free", "disk_free_limit", "seconds_to_alarm", "disk_free_alarm"],
+            ))
+        }
+        Verb::MemoryBreakdown { unit } => memory::breakdown(context, *unit).await,
+        Verb::Audit { count, user, vhost } => {
+            audit(context, *count, [("user", user), ("vhost", vhost)]).await
         }
         Verb::EnableFeatureFlag { name } => {
             if name == "all" {
@@ -134,6 +161,28 @@ async fn alarms(context: &Context) -> Result<Output, Failure> {
         on.map(|(_, resource)| json!({"node": node["name"], "resource": resource}))
     });
     Ok(context.list(&raised.collect(), &["node", "resource"]))
+}
+
+async fn audit(
+    context: &Context,
+    count: usize,
+    wanted: [(&str, &Option<String>); 2],
+) -> Result<Output, Failure> {
+    let entries: Vec<Value> = context.broker.get(&Path::new(["warren", "audit"])).await?;
+    // One that has no address tells of entries that are missing.
+    let is_wanted = |entry: &Value| {
+        entry["address"].is_null()
+            || wanted.iter().all(|(field, value)| value.as_ref().is_none_or(|it| entry[field] == **it))
+    };
+    let dated = |mut entry: Value| {
+        let time = entry["time"].as_i64().and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok());
+        entry["time"] = json!(time.map(|time| format!("{time:.3}")));
+        entry
+    };
+    let rows =
+        entries.into_iter().filter(Value::is_object).filter(is_wanted).take(count).map(dated).collect();
+    Ok(context
+        .list(&rows, &["time", "node", "user", "address", "protocol", "action", "vhost", "name", "detail"]))
 }
 
 /// It asks no broker, since an image's build runs it.

@@ -59,6 +59,28 @@ pub enum Verb {
     /// Lists feature flags, which are all on.
     #[command(name = "list_feature_flags")]
     FeatureFlags(Columns),
+    /// Lists the cluster's parameters.
+    #[command(name = "list_global_parameters")]
+    GlobalParameters(Columns),
+    /// Lists users' limits.
+    #[command(name = "list_user_limits")]
+    UserLimits {
+        /// Only this user's [default: every user's]
+        #[arg(long)]
+        user: Option<String>,
+        /// Every user's.
+        #[arg(long, conflicts_with = "user")]
+        global: bool,
+    },
+    /// Lists the connections that speak the stream protocol.
+    #[command(name = "list_stream_connections")]
+    StreamConnections(Columns),
+    /// Lists their publishers.
+    #[command(name = "list_stream_publishers")]
+    StreamPublishers(Scope),
+    /// Lists their consumers, and how far each is behind.
+    #[command(name = "list_stream_consumers")]
+    StreamConsumers(Scope),
 }
 
 #[derive(Args)]
@@ -91,7 +113,9 @@ const QUEUES: Listing = Listing {
     known: "vhost name type state durable auto_delete exclusive arguments policy operator_policy \
             effective_policy_definition messages messages_ready messages_unacknowledged messages_delayed \
             messages_dlx message_bytes message_bytes_ready message_bytes_unacknowledged consumers node leader \
-            members online owner=/warren_owner warnings=/warren_warnings",
+            members online consumer_capacity consumer_utilisation drain_seconds=/warren_drain_seconds \
+            publish_rate=/message_stats/publish_details/rate deliver_rate=/message_stats/deliver_get_details/rate \
+            ack_rate=/message_stats/ack_details/rate owner=/warren_owner warnings=/warren_warnings",
     usual: "vhost name type state messages_ready messages_unacknowledged consumers node",
     traditional: "name messages",
 };
@@ -111,9 +135,10 @@ const BINDINGS: Listing = Listing {
 const CONSUMERS: Listing = Listing {
     route: "consumers",
     known: "vhost=/queue/vhost queue_name=/queue/name channel_pid=/channel_details/name \
-            channel=/channel_details/name consumer_tag ack_required prefetch_count",
+            channel=/channel_details/name consumer_tag ack_required prefetch_count active activity_status \
+            arguments",
     usual: "vhost queue_name channel consumer_tag ack_required prefetch_count",
-    traditional: "queue_name channel_pid consumer_tag ack_required prefetch_count",
+    traditional: "queue_name channel_pid consumer_tag ack_required prefetch_count active arguments",
 };
 const POLICY_COLUMNS: &str = "vhost name pattern apply-to definition priority";
 const POLICIES: Listing = Listing::plain("policies", POLICY_COLUMNS);
@@ -122,7 +147,8 @@ const VHOST_LIMITS: Listing =
     Listing { known: "vhost limits=/value", ..Listing::plain("vhost-limits", "vhost limits") };
 const VHOSTS: Listing = Listing {
     route: "vhosts",
-    known: "name description tags default_queue_type tracing cluster_state messages owner=/warren_owner",
+    known: "name description tags default_queue_type tracing cluster_state protected_from_deletion messages \
+            owner=/warren_owner",
     usual: "name default_queue_type tags",
     traditional: "name",
 };
@@ -135,7 +161,7 @@ const USERS: Listing = Listing {
 const CONNECTIONS: Listing = Listing {
     route: "connections",
     known: "name user vhost node state protocol host port peer_host peer_port ssl auth_mechanism channels \
-            channel_max frame_max timeout connected_at client_properties user_provided_name",
+            channel_max frame_max timeout connected_at client_properties user_provided_name recv_oct send_oct",
     usual: "name user vhost protocol state channels node",
     traditional: "user peer_host peer_port state",
 };
@@ -150,6 +176,25 @@ const CHANNELS: Listing = Listing {
 const FEATURE_FLAGS: Listing = Listing {
     known: "name state stability provided_by desc doc_url",
     ..Listing::plain("feature-flags", "name state")
+};
+const GLOBAL_PARAMETERS: Listing = Listing::plain("global-parameters", "name value");
+const USER_LIMITS: Listing =
+    Listing { known: "user limits=/value", ..Listing::plain("user-limits", "user limits") };
+const STREAM_CONNECTIONS: Listing = Listing { route: "stream/connections", ..CONNECTIONS };
+const STREAM_PUBLISHERS: Listing = Listing {
+    route: "stream/publishers",
+    known: "vhost=/queue/vhost connection_pid=/connection_details/name stream=/queue/name publisher_id reference \
+            messages_published=/published messages_confirmed=/confirmed messages_errored=/errored",
+    usual: "vhost stream reference messages_published messages_confirmed messages_errored",
+    traditional: "connection_pid stream publisher_id reference messages_published messages_confirmed messages_errored",
+};
+const STREAM_CONSUMERS: Listing = Listing {
+    route: "stream/consumers",
+    known: "vhost=/queue/vhost connection_pid=/connection_details/name subscription_id stream=/queue/name \
+            messages_consumed=/consumed offset offset_lag credits active activity_status properties",
+    usual: "vhost stream messages_consumed offset offset_lag activity_status",
+    traditional: "connection_pid subscription_id stream messages_consumed offset offset_lag credits active \
+                  activity_status properties",
 };
 
 pub async fn run(context: &Context, verb: &Verb) -> Result<Output, Failure> {
@@ -170,6 +215,16 @@ pub async fn run(context: &Context, verb: &Verb) -> Result<Output, Failure> {
         Verb::Connections(columns) => CONNECTIONS.show(context, None, columns).await,
         Verb::Channels(columns) => CHANNELS.show(context, None, columns).await,
         Verb::FeatureFlags(columns) => FEATURE_FLAGS.show(context, None, columns).await,
+        Verb::GlobalParameters(columns) => GLOBAL_PARAMETERS.show(context, None, columns).await,
+        Verb::UserLimits { user, .. } => {
+            if let Some(user) = user {
+                context.get(&["user-limits", user], format!("user '{user}'")).await?;
+            }
+            USER_LIMITS.show(context, user.as_deref(), &Columns { columns: Vec::new() }).await
+        }
+        Verb::StreamConnections(columns) => STREAM_CONNECTIONS.show(context, None, columns).await,
+        Verb::StreamPublishers(scope) => STREAM_PUBLISHERS.of_scope(context, scope).await,
+        Verb::StreamConsumers(scope) => STREAM_CONSUMERS.of_scope(context, scope).await,
         Verb::Permissions(place) => {
             permissions("vhost", &place.vhost, "permissions", &["user", "configure", "write", "read"]).await
         }
@@ -208,7 +263,7 @@ impl Listing {
         chosen: &Columns,
     ) -> Result<Output, Failure> {
         let columns = self.choose(context, chosen)?;
-        let path: Vec<_> = [self.route].into_iter().chain(vhost).collect();
+        let path: Vec<_> = self.route.split('/').chain(vhost).collect();
         let mut rows = context.get(&path, vhost_named(vhost.unwrap_or_default())).await?;
         for row in rows.as_array_mut().into_iter().flatten().filter(|row| row.is_object()) {
             for (name, from) in self.fields() {

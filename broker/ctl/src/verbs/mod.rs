@@ -4,8 +4,12 @@ pub mod access;
 pub mod definitions;
 pub mod diagnostics;
 pub mod lists;
+mod memory;
+pub mod parameters;
 pub mod policies;
 pub mod queues;
+mod replay;
+pub mod replicas;
 pub mod vhosts;
 
 use clap::Args;

@@ -4,7 +4,7 @@ use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use warren_api::client::{DeleteIf, Path};
 
-use super::InVhost;
+use super::{InVhost, replay};
 use crate::commands::Output;
 use crate::context::{Context, json_object, vhost_named};
 use crate::failure::Failure;
@@ -41,6 +41,10 @@ pub enum Verb {
         #[arg(long, value_name = "ID")]
         from: Option<String>,
     },
+    /// Sends a queue's dead letters back to the queues where they died.
+    Replay(replay::Options),
+    /// Lists the offsets that a stream's consumers have stored, and its publishers' last ids.
+    ListStreamTracking(Named),
     /// Shows where a message would go, and why not elsewhere. It publishes nothing.
     Trace {
         #[command(flatten)]
@@ -57,12 +61,12 @@ pub enum Verb {
 #[derive(Args)]
 pub struct Named {
     #[command(flatten)]
-    place: InVhost,
-    queue: String,
+    pub place: InVhost,
+    pub queue: String,
 }
 
 impl Named {
-    fn description(&self) -> String {
+    pub fn description(&self) -> String {
         format!("queue '{}' in {}", self.queue, vhost_named(&self.place.vhost))
     }
 }
@@ -84,6 +88,20 @@ pub async fn run(context: &Context, verb: &Verb, is_json: bool) -> Result<Output
             Ok(context.done("queue", &named.queue, "deleted"))
         }
         Verb::Explain(named) => explain(context, named).await,
+        Verb::Replay(options) => replay::run(context, options).await,
+        Verb::ListStreamTracking(named) => {
+            let tracked = context
+                .get(&["stream", &named.place.vhost, &named.queue, "tracking"], named.description())
+                .await?;
+            let rows =
+                [("offset", "offsets"), ("writer", "writers")].into_iter().flat_map(|(kind, field)| {
+                    let names = tracked[field].as_object().into_iter().flatten();
+                    names.map(
+                        move |(name, value)| json!({"type": kind, "name": name, "tracking_value": value}),
+                    )
+                });
+            Ok(context.list(&rows.collect(), &["type", "name", "tracking_value"]))
+        }
         Verb::Browse { named, count, from } => {
             browse(
                 context,
@@ -117,9 +135,21 @@ async fn explain(context: &Context, named: &Named) -> Result<Output, Failure> {
         json!({"setting": name, "value": setting["value"], "source": setting["source"], "policy": policy})
     });
     let (settings, warnings): (Value, _) = (settings.collect(), &queue["warren_warnings"]);
-    let text =
-        context.lay_out(&settings, &["setting", "value", "source", "policy"]) + &lines("warning", warnings);
-    Ok(Output::new(text, json!({"type": queue["type"], "settings": settings, "warnings": warnings})))
+    let drain_seconds = &queue["warren_drain_seconds"];
+    let backlog = match (queue["messages"].as_u64(), drain_seconds.as_u64()) {
+        (Some(count @ 1..), Some(seconds)) => {
+            format!("backlog: {count}, gone in {seconds} s at the present pace\n")
+        }
+        (Some(count @ 1..), None) if queue["type"] != "stream" => {
+            format!("backlog: {count}, not shrinking\n")
+        }
+        _ => String::new(),
+    };
+    let text = context.lay_out(&settings, &["setting", "value", "source", "policy"])
+        + &backlog
+        + &lines("warning", warnings);
+    let json = json!({"type": queue["type"], "settings": settings, "warnings": warnings, "drain_seconds": drain_seconds});
+    Ok(Output::new(text, json))
 }
 
 async fn browse(context: &Context, named: &Named, request: Value) -> Result<Output, Failure> {

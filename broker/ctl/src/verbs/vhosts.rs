@@ -26,6 +26,10 @@ pub enum Verb {
     },
     /// Lifts all of a vhost's limits.
     ClearVhostLimits(InVhost),
+    /// Makes deleting a vhost fail.
+    EnableVhostProtectionFromDeletion { name: String },
+    /// Allows it again.
+    DisableVhostProtectionFromDeletion { name: String },
 }
 
 #[derive(Args)]
@@ -54,9 +58,18 @@ pub async fn run(context: &Context, verb: &Verb) -> Result<Output, Failure> {
             Ok(context.done("vhost", name, "deleted"))
         }
         Verb::SetVhostLimits { place, definition } => {
-            set_limits(context, &place.vhost, json_object(definition, "the definition")?).await
+            set_limits(context, "vhost", &place.vhost, json_object(definition, "the definition")?).await
         }
-        Verb::ClearVhostLimits(place) => set_limits(context, &place.vhost, Map::new()).await,
+        Verb::ClearVhostLimits(place) => set_limits(context, "vhost", &place.vhost, Map::new()).await,
+        Verb::EnableVhostProtectionFromDeletion { name } => {
+            let path = Path::new(["vhosts", name, "deletion", "protection"]);
+            context.broker.post(&path, &json!({})).await.map_err(Failure::naming(vhost_named(name)))?;
+            Ok(context.done("vhost", name, "protected"))
+        }
+        Verb::DisableVhostProtectionFromDeletion { name } => {
+            context.delete(&["vhosts", name, "deletion", "protection"], vhost_named(name)).await?;
+            Ok(context.done("vhost", name, "unprotected"))
+        }
     }
 }
 
@@ -77,15 +90,22 @@ async fn write(context: &Context, settings: &Settings, present: Option<Value>) -
     Ok(context.done("vhost", &settings.name, state))
 }
 
-async fn set_limits(context: &Context, vhost: &str, limits: Map<String, Value>) -> Result<Output, Failure> {
-    let present = context.get(&["vhost-limits", vhost], vhost_named(vhost)).await?;
+/// Replaces those of a vhost or a user.
+pub async fn set_limits(
+    context: &Context,
+    kind: &str,
+    owner: &str,
+    limits: Map<String, Value>,
+) -> Result<Output, Failure> {
+    let (route, missing) = (format!("{kind}-limits"), format!("{kind} '{owner}'"));
+    let present = context.get(&[&route, owner], missing.clone()).await?;
     for (name, value) in &limits {
-        context.put(&["vhost-limits", vhost, name], &json!({"value": value}), vhost_named(vhost)).await?;
+        context.put(&[&route, owner, name], &json!({"value": value}), missing.clone()).await?;
     }
     for name in present[0]["value"].as_object().into_iter().flat_map(Map::keys) {
         if !limits.contains_key(name) {
-            context.delete(&["vhost-limits", vhost, name], vhost_named(vhost)).await?;
+            context.delete(&[&route, owner, name], missing.clone()).await?;
         }
     }
-    Ok(context.done("vhost", vhost, "updated"))
+    Ok(context.done(kind, owner, "updated"))
 }

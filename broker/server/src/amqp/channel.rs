@@ -22,6 +22,7 @@ use super::session::Session;
 use super::settle::Unacked;
 use super::transaction::Transaction;
 use super::wait::{Next, Wait};
+use crate::traffic::{Figure, Tally};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum State {
@@ -59,6 +60,7 @@ pub struct Channel {
     pub parked: VecDeque<(ConsumerId, Delivery)>,
     pub last_delivery_tag: u64,
     pub unacked: Ledger<Unacked>,
+    pub traffic: Tally<{ Figure::OF_CHANNELS }>,
 }
 
 impl Channel {
@@ -82,6 +84,7 @@ impl Channel {
             parked: VecDeque::new(),
             last_delivery_tag: 0,
             unacked: Ledger::default(),
+            traffic: Tally::default(),
         }
     }
 

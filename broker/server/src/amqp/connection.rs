@@ -23,6 +23,7 @@ use super::registry::Login;
 use super::serial::Serial;
 use super::session::Session;
 use super::wait::{Answer, Next};
+use crate::traffic::Figure;
 
 pub enum Phase {
     Handshake { step: Step, deadline: Instant },
@@ -215,6 +216,7 @@ impl Connection {
             self.channels.resize_with(usize::from(number) + 1, || None);
         }
         self.channels[usize::from(number)] = Some(Box::new(Channel::new(self.session.serials.next(number))));
+        self.session.counts[Figure::ChannelsOpened as usize] += 1;
         ChannelOpenOk {}.encode(number, self.session.out());
         Ok(())
     }

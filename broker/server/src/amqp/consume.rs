@@ -26,6 +26,7 @@ pub struct Consumer {
     pub prefetch: u16,
     /// The cost of deliveries that have left, and that the queue has not heard of yet.
     pub credit: u64,
+    pub options: ConsumeOptions,
     _room: ConsumerRoom,
 }
 
@@ -141,7 +142,7 @@ impl Channel {
         session: &mut Session,
     ) -> Result {
         let no_wait = subscription.no_wait;
-        let (consumer, prefetch) = self.add_consumer(queue.clone(), subscription, session);
+        let (consumer, prefetch) = self.add_consumer(queue.clone(), subscription, options, session);
         let options = ConsumeOptions { prefetch, ..options };
         self.ask(&queue, Op::Consume { consumer, options }, Next::Consume { consumer, no_wait }, session)
     }
@@ -151,6 +152,7 @@ impl Channel {
         &mut self,
         queue: Arc<QueueRecord>,
         Subscription { tag, auto_ack, .. }: Subscription,
+        options: ConsumeOptions,
         session: &mut Session,
     ) -> (ConsumerId, u32) {
         let consumer = Consumer {
@@ -159,6 +161,7 @@ impl Channel {
             auto_ack,
             prefetch: self.consumer_prefetch,
             credit: 0,
+            options,
             _room: session.registration.room_for_consumer(),
         };
         let prefetch = consumer.queue_prefetch(self.channel_prefetch);

@@ -78,7 +78,8 @@ impl Channel {
         }
 
         let no_wait = subscription.no_wait;
-        let (consumer, prefetch) = self.add_consumer(queue.clone(), subscription, session);
+        let (consumer, prefetch) =
+            self.add_consumer(queue.clone(), subscription, Default::default(), session);
         // Not waited for: a replica serves readers while the stream has no leader.
         session.outbox.submit(queue.id, Op::Stream(StreamOp::Subscribe { consumer, group: None }), None);
         let ticket = session.serials.next(self.number);

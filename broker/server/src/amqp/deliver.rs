@@ -13,6 +13,7 @@ use super::output::Shipment;
 use super::session::Session;
 use super::settle::Unacked;
 use super::wait::Next;
+use crate::traffic::Figure;
 
 impl Channel {
     pub fn on_delivered(
@@ -83,7 +84,7 @@ impl Channel {
         }
         let auto_ack = consumer.auto_ack.then_some((first.number, last.number));
         session.output.ship(Shipment { queue, consumer: id, cost, auto_ack });
-        session.tally.delivered += deliveries.len() as u64;
+        self.count_deliveries(deliveries, session);
     }
 
     pub fn write_got(&mut self, get: &Get, delivery: &Delivery, message_count: u32, session: &mut Session) {
@@ -104,7 +105,13 @@ impl Channel {
         } else {
             self.unacked.push(self.last_delivery_tag, Unacked { queue, consumer, number });
         }
-        session.tally.delivered += 1;
+        self.count_deliveries(std::slice::from_ref(delivery), session);
+    }
+
+    fn count_deliveries(&mut self, deliveries: &[Delivery], session: &mut Session) {
+        let repeats = deliveries.iter().filter(|delivery| delivery.history.redelivered).count();
+        session.count(&mut self.traffic, Figure::Delivered, deliveries.len() as u64);
+        session.count(&mut self.traffic, Figure::Redelivered, repeats as u64);
     }
 
     /// Deliveries have left the node, so their queue may send more.

@@ -99,6 +99,7 @@ impl From<MetadataError> for Error {
             ErrorKind::Invalid
             | ErrorKind::Exists
             | ErrorKind::InUse
+            | ErrorKind::Protected
             | ErrorKind::NotEmpty
             | ErrorKind::Owned(_) => ReplyCode::PreconditionFailed,
         };

@@ -124,10 +124,11 @@ impl Connection {
             return true;
         }
         *step = Step::StartOk;
+        let properties = server_properties(&(self.session.node.cluster_name)()).to_fields();
         let start = ConnectionStart {
             version_major: 0,
             version_minor: 9,
-            server_properties: RawTable(&self.session.node.server_properties),
+            server_properties: RawTable(&properties),
             mechanisms: LongString(match self.session.peer.certified_user {
                 Some(_) => b"PLAIN AMQPLAIN EXTERNAL",
                 None => b"PLAIN AMQPLAIN",
@@ -185,6 +186,7 @@ impl Connection {
                 found
             }
         };
+        self.session.registration.logins().count("amqp091", user.is_some());
         let Some(user) = user else {
             if !can("authentication_failure_close") {
                 self.hang_up();

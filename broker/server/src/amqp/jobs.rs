@@ -10,6 +10,7 @@ use warren_core::queue::{Emptiness, Reply};
 use super::serial::Serial;
 use super::session::Job;
 use super::wait::Answer;
+use crate::audit::Actor;
 use crate::broker::{Broker, ChangeError};
 
 /// Ids start at 1.
@@ -24,13 +25,14 @@ pub struct Jobs {
 }
 
 impl Jobs {
-    pub fn start(&mut self, ticket: Serial, job: Job, broker: Broker) {
+    pub fn start(&mut self, ticket: Serial, job: Job, actor: Actor, broker: Broker) {
         self.running.spawn(async move {
             let answer = match job {
-                Job::Change(command) => Answer::Change(broker.change(*command).await),
+                Job::Change(command) => Answer::Change(broker.change_as(&actor, *command).await),
                 Job::DeleteQueue { queue, if_empty, if_unused } => {
-                    let deleted =
-                        broker.delete_queue(queue, if_empty.then_some(Emptiness::NoneReady), if_unused).await;
+                    let deleted = broker
+                        .delete_queue(&actor, queue, if_empty.then_some(Emptiness::NoneReady), if_unused)
+                        .await;
                     Answer::Queue(deleted.map_or_else(Reply::Refused, Reply::Removed))
                 }
             };

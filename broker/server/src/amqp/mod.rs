@@ -88,12 +88,14 @@ pub async fn serve(mut entrance: Entrance, broker: Broker) {
 }
 
 fn describe_node(broker: &Broker) -> Node {
-    let sited = broker.clone();
+    let (sited, named) = (broker.clone(), broker.clone());
     Node {
         incarnation: broker.incarnation(),
         max_message_bytes: broker.config().max_message_bytes,
         memory: broker.runtime().memory.clone(),
         site: Box::new(move || sited.site()),
-        server_properties: server_properties(&broker.cluster_name()).to_fields(),
+        cluster_name: Box::new(move || named.cluster_name()),
+        purge_needs_configure: broker.config().purge_needs_configure,
+        exchange_traffic: broker.exchange_traffic().clone(),
     }
 }

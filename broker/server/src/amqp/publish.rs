@@ -15,6 +15,7 @@ use super::error::{Error, Result};
 use super::serial::Serial;
 use super::session::Session;
 use super::{limits, reply_to};
+use crate::traffic::Figure;
 
 /// Larger properties count as part of an unfinished message, and their buffer is not used again.
 const KEPT_PROPERTIES: usize = 2048;
@@ -202,7 +203,10 @@ impl Channel {
             body,
             ..Parts::default()
         };
-        session.tally.published += 1;
+        session.count(&mut self.traffic, Figure::Published, 1);
+        if session.routes.is_empty() {
+            session.count(&mut self.traffic, if *mandatory { Figure::Returned } else { Figure::Dropped }, 1);
+        }
         let queues = std::mem::take(&mut session.routes);
         let result = match &mut self.transaction {
             Some(transaction) => transaction.add(&message, &queues, *mandatory, session),
@@ -218,7 +222,8 @@ impl Channel {
     }
 
     pub fn write_confirms(&mut self, session: &mut Session) {
-        session.tally.confirmed += self.confirms.write_due(self.number, session.output.buffer());
+        let confirmed = self.confirms.write_due(self.number, session.output.buffer());
+        session.count(&mut self.traffic, Figure::Confirmed, confirmed);
     }
 }
 

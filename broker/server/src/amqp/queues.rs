@@ -17,6 +17,7 @@ use super::session::{Job, Session};
 use super::wait::{Next, count_for_wire};
 use super::{names, reply_to};
 use crate::system;
+use crate::traffic::Figure;
 
 /// A `queue.declare` that is under way.
 pub struct Declare {
@@ -76,6 +77,7 @@ impl Channel {
             queue.check_exclusive(session.owner())?;
             return self.count(Declare { name, no_wait: method.no_wait, command: None }, queue, session);
         }
+        session.counts[Figure::QueuesDeclared as usize] += 1;
         let server_named = given.is_empty();
         let name = if server_named { names::generate("amq.gen")? } else { given };
         let command = Command::DeclareQueue(QueueDeclaration {
@@ -159,6 +161,9 @@ impl Channel {
 
     pub fn purge_queue(&mut self, method: QueuePurge<'_>, session: &mut Session) -> Result {
         let queue = self.readable_queue(method.queue, session)?;
+        if session.node.purge_needs_configure {
+            session.check(Access::Configure, queue.resource())?;
+        }
         refuse_for_stream("queue.purge", &queue)?;
         self.ask(&queue.clone(), Op::Purge, Next::Purge { queue, no_wait: method.no_wait }, session)
     }

@@ -4,6 +4,7 @@ use super::channel::{Channel, State};
 use super::connection::Connection;
 use crate::directory::{Activity, ChannelReport, ConsumerDetails, ConsumerReport, Ends, Profile, Protocol};
 use crate::system;
+use crate::traffic::Octets;
 
 impl Connection {
     /// Call it once, when the connection has opened.
@@ -22,20 +23,23 @@ impl Connection {
         }
     }
 
-    pub fn activity(&self) -> Activity {
+    pub fn activity(&self, octets: &Octets) -> Activity {
         let consumers = self.channels.iter().flatten().flat_map(|channel| {
-            channel.consumers.values().map(|consumer| ConsumerReport {
+            channel.consumers.iter().map(|(&id, consumer)| ConsumerReport {
                 queue: consumer.queue.id,
                 details: ConsumerDetails::Amqp091 {
                     channel: channel.number,
                     tag: String::from_utf8_lossy(&consumer.tag).into(),
                     prefetch: consumer.prefetch,
                     acknowledges: !consumer.auto_ack,
+                    id,
+                    options: consumer.options,
                 },
             })
         });
         Activity {
             is_blocked: self.blocked,
+            octets: octets.measured(system::now()),
             channels: self.session.registration.channels(),
             publishers: Vec::new(),
             consumers: consumers.collect(),
@@ -55,6 +59,7 @@ impl Channel {
         let transaction = self.transaction.as_ref();
         ChannelReport {
             number: self.number,
+            traffic: self.traffic.measured(system::now()),
             confirms: self.confirms.enabled(),
             is_transactional: transaction.is_some(),
             consumers: self.consumers.len(),

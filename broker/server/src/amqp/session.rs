@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use warren_core::access::Access;
-use warren_core::ids::{ClientId, ConsumerId, Incarnation, QueueId};
+use warren_core::ids::{ClientId, ConsumerId, Incarnation, Millis, QueueId};
 use warren_core::metadata::{Command, Exchange, Metadata, MetadataError, Outcome, Resource};
 use warren_core::roster::Site;
 use warren_protocol::amqp091::{Properties, ReplyCode, Table};
@@ -20,6 +20,7 @@ use super::registry::{Login, Registration};
 use super::serial::{Serial, Serials};
 use super::{limits, names};
 use crate::memory::Memory;
+use crate::traffic::{ExchangeCounter, ExchangeTraffic, Figure, Tally};
 
 /// How many exchanges a connection remembers that it may publish to.
 const WRITABLE_EXCHANGES: usize = 32;
@@ -33,8 +34,9 @@ pub struct Node {
     pub max_message_bytes: usize,
     pub memory: Arc<Memory>,
     pub site: Box<dyn Fn() -> Site + Send + Sync>,
-    /// The encoded table for `connection.start`.
-    pub server_properties: Vec<u8>,
+    pub cluster_name: Box<dyn Fn() -> String + Send + Sync>,
+    pub purge_needs_configure: bool,
+    pub exchange_traffic: ExchangeTraffic,
 }
 
 /// What the client is, and what it says that it understands.
@@ -61,14 +63,6 @@ impl Job {
     }
 }
 
-/// Messages since the node's counters were last brought up to date.
-#[derive(Default)]
-pub struct Tally {
-    pub published: u64,
-    pub confirmed: u64,
-    pub delivered: u64,
-}
-
 pub struct Session {
     pub node: Arc<Node>,
     pub client: ClientId,
@@ -80,6 +74,7 @@ pub struct Session {
     pub heartbeat: Option<Duration>,
 
     pub now: Instant,
+    pub wall_time: Millis,
     pub metadata: Arc<Metadata>,
     /// Rises with each new snapshot.
     pub epoch: u64,
@@ -95,7 +90,8 @@ pub struct Session {
     pub jobs: Vec<(Serial, Job)>,
     /// Consumers of streams that need a feed.
     pub readings: Vec<Reading>,
-    pub tally: Tally,
+    /// What the node's counters have yet to hear of.
+    pub counts: [u64; Figure::COUNTED],
     /// No deadline comes before this.
     pub wake_at: Option<Instant>,
 
@@ -104,7 +100,7 @@ pub struct Session {
     pub unanswered_jobs: usize,
     /// Spare room for a message's queues.
     pub routes: Vec<QueueId>,
-    writable: Vec<Arc<Exchange>>,
+    writable: Vec<(Arc<Exchange>, ExchangeCounter)>,
     staged_bytes: usize,
     /// The part of that which is in unfinished messages.
     pub unfinished_bytes: usize,
@@ -132,6 +128,7 @@ impl Session {
             channel_max: limits::CHANNEL_MAX,
             heartbeat: None,
             now,
+            wall_time: 0,
             metadata: NO_METADATA.clone(),
             epoch: 0,
             in_contact: false,
@@ -142,7 +139,7 @@ impl Session {
             outbox: Outbox::default(),
             jobs: Vec::new(),
             readings: Vec::new(),
-            tally: Tally::default(),
+            counts: Default::default(),
             wake_at: None,
             serials: Serials::default(),
             unanswered_requests: 0,
@@ -176,6 +173,20 @@ impl Session {
         !self.peer_gone && self.output.len_beyond_windows() >= limits::UNWRITTEN_BYTES
     }
 
+    /// Counts messages, for a channel and for the node.
+    pub fn count(&mut self, channel: &mut Tally<{ Figure::OF_CHANNELS }>, figure: Figure, count: u64) {
+        if count > 0 {
+            channel.add(figure as usize, count, self.wall_time);
+            self.counts[figure as usize] += count;
+        }
+    }
+
+    /// Ends a batch.
+    pub fn take_counts(&mut self) -> [u64; Figure::COUNTED] {
+        self.writable.iter_mut().for_each(|(_, counter)| counter.flush());
+        std::mem::take(&mut self.counts)
+    }
+
     pub fn wake_after(&mut self, delay: Duration) -> Instant {
         let deadline = self.now + delay;
         self.wake_at = Some(self.wake_at.map_or(deadline, |earlier| earlier.min(deadline)));
@@ -207,16 +218,17 @@ impl Session {
 
     /// Replaces [`Session::routes`] with the queues that a message goes to, if the user may publish it.
     pub fn route(&mut self, exchange: &[u8], keys: &[&[u8]], properties: &Properties<'_>) -> Result {
-        let position = match self.writable.iter().position(|known| known.name.as_bytes() == exchange) {
+        let position = match self.writable.iter().position(|(known, _)| known.name.as_bytes() == exchange) {
             Some(position) => position,
             None => self.remember_writable(exchange)?,
         };
-        let (exchange, Login { user, vhost }) = (&self.writable[position], &self.login);
+        let ((exchange, counter), Login { user, vhost }) = (&mut self.writable[position], &self.login);
         for key in keys {
             self.metadata.check_topic_access(user, Access::Write, vhost, exchange, key)?;
         }
         let vhost = self.metadata.vhost(vhost).ok_or_else(|| MetadataError::no_vhost(vhost))?;
         vhost.route(exchange, keys, properties, &mut self.routes);
+        counter.add(self.routes.len());
         Ok(())
     }
 
@@ -232,7 +244,8 @@ impl Session {
             ));
         }
         self.writable.truncate(WRITABLE_EXCHANGES - 1);
-        self.writable.push(exchange.clone());
+        self.writable
+            .push((exchange.clone(), self.node.exchange_traffic.counter(&self.login.vhost, &exchange.name)));
         Ok(self.writable.len() - 1)
     }
 

@@ -7,6 +7,7 @@ use warren_protocol::amqp091::ReplyCode;
 use super::channel::Channel;
 use super::error::{Error, Result};
 use super::session::Session;
+use crate::traffic::Figure;
 
 /// What a delivery tag stands for.
 #[derive(Clone, Copy)]
@@ -25,6 +26,7 @@ impl Unacked {
 impl Channel {
     pub fn settle(&mut self, tag: u64, multiple: bool, outcome: Outcome, session: &mut Session) -> Result {
         let unknown = || Error::precondition(format!("unknown delivery tag {tag}"));
+        let before = self.unacked.len();
         if multiple {
             let last = if tag == 0 {
                 u64::MAX
@@ -37,6 +39,9 @@ impl Channel {
         } else {
             let unacked = self.unacked.remove(tag).ok_or_else(unknown)?;
             self.settle_one(tag, unacked, outcome, session);
+        }
+        if outcome == Outcome::Ack {
+            session.count(&mut self.traffic, Figure::Acked, (before - self.unacked.len()) as u64);
         }
         self.unpark(session);
         Ok(())

@@ -3,13 +3,13 @@
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio::time::{sleep_until, timeout};
 use warren_cluster::client::Event;
+use warren_core::queue::Op;
 use warren_protocol::amqp091::{HEARTBEAT, MethodId, ReplyCode};
 
 use super::blocking::alarm_reason;
@@ -21,12 +21,15 @@ use super::jobs::Jobs;
 use super::limits;
 use super::registry::Registry;
 use super::serial::Serial;
-use super::session::{Node, Session, Tally};
+use super::session::{Node, Session};
 use super::wait::Answer;
+use crate::audit::{Actor, Deed};
 use crate::broker::{Broker, Client, Status};
 use crate::directory::{Ends, Inquiry, Listing};
 use crate::memory::{Input, Spooled, Unread};
+use crate::system;
 use crate::tls::Socket;
+use crate::traffic::{Figure, Octets};
 
 enum Wake {
     Read(std::io::Result<usize>),
@@ -57,6 +60,7 @@ struct Driver {
     /// None while the buffers are as small as they get.
     shrink_at: Option<Instant>,
     counted_channels: u64,
+    octets: Octets,
 }
 
 pub async fn run(mut stream: Socket, peer: SocketAddr, broker: Broker, node: Arc<Node>, registry: Registry) {
@@ -86,12 +90,14 @@ pub async fn run(mut stream: Socket, peer: SocketAddr, broker: Broker, node: Arc
         heartbeats: Heartbeats::default(),
         shrink_at: None,
         counted_channels: 0,
+        octets: Octets::default(),
     };
     driver.connection.session.peer.address = Some(ends.peer.ip());
     driver.connection.session.peer.certified_user = stream.certified_user();
-    driver.broker.counters().connections.fetch_add(1, Relaxed);
+    driver.broker.counters().add(Figure::ConnectionsOpened, 1);
     driver.serve(&mut stream, &rights_changed).await;
-    driver.broker.counters().connections.fetch_sub(1, Relaxed);
+    driver.broker.counters().add(Figure::ConnectionsClosed, 1);
+    driver.broker.counters().add(Figure::ChannelsClosed, driver.counted_channels);
     // Boxed, so that its state is no part of every open connection.
     Box::pin(driver.finish(stream)).await;
 }
@@ -174,7 +180,13 @@ impl Driver {
         self.connection.session.alarm = alarm_reason(status.contacts.alarms());
         self.connection.observe(now, self.broker.metadata(), status.in_contact);
         let shrink_at = *self.shrink_at.get_or_insert(now + limits::SHRINK_TIME);
-        let mut carried = None;
+        let (mut carried, wall_time) = (None, system::now());
+        self.connection.session.wall_time = wall_time;
+        match wake {
+            Wake::Read(Ok(count)) => self.octets.add(Octets::READ, count as u64, wall_time),
+            Wake::Wrote(Ok(count)) => self.octets.add(Octets::WRITTEN, count as u64, wall_time),
+            _ => {}
+        }
         match wake {
             Wake::Read(Ok(0)) => self.connection.lose("the client closed its socket"),
             Wake::Read(Err(error)) => self.connection.lose(&error.to_string()),
@@ -197,7 +209,7 @@ impl Driver {
             Wake::Fed(Fed::Started(ticket, reply)) => self.connection.on_answer(ticket, Answer::Queue(reply)),
             Wake::JobDone(ticket, answer) => self.connection.on_job_done(ticket, answer),
             Wake::MustClose(error) => self.connection.force_close(error),
-            Wake::Inquiry(Inquiry::Report(reply)) => _ = reply.send(self.connection.activity()),
+            Wake::Inquiry(Inquiry::Report(reply)) => _ = reply.send(self.connection.activity(&self.octets)),
             Wake::Inquiry(Inquiry::Close { reason }) => {
                 self.connection.force_close(Error::new(ReplyCode::ConnectionForced, reason));
             }
@@ -262,11 +274,12 @@ impl Driver {
     }
 
     fn flush(&mut self) {
-        let mut any_request = false;
+        let (mut any_request, mut purged) = (false, Vec::new());
         self.connection.finish_batch();
         self.connection.session.readings.drain(..).for_each(|reading| self.feeds.add(reading));
         for request in self.connection.take_requests().filter_map(|request| self.feeds.divert(request)) {
             any_request = true;
+            purged.extend(matches!(request.op, Op::Purge).then_some(request.queue));
             self.client.submit(request);
         }
         if any_request {
@@ -275,24 +288,23 @@ impl Driver {
         // After the requests, so that a deletion does not overtake the publishes before it, nor a feed its subscription.
         self.feeds.start_added(&self.broker);
         let session = &mut self.connection.session;
+        let actor = || Actor {
+            user: Some(session.login.user.clone()),
+            address: self.ends.peer.ip(),
+            protocol: "amqp",
+        };
         for (ticket, job) in session.jobs.drain(..) {
-            self.jobs.start(ticket, job, self.broker.clone());
+            self.jobs.start(ticket, job, actor(), self.broker.clone());
+        }
+        for queue in purged.into_iter().filter_map(|queue| session.metadata.queue_by_id(queue)) {
+            self.broker.audit().record(&actor(), Deed::to(queue, "purge_queue", String::new()));
         }
 
-        let counters = self.broker.counters();
-        let Tally { published, confirmed, delivered } = std::mem::take(&mut session.tally);
-        // Wrapping addition also subtracts.
-        let channels = session.registration.channels();
-        let opened = channels.wrapping_sub(std::mem::replace(&mut self.counted_channels, channels));
-        let changes = [
-            (&counters.published, published),
-            (&counters.confirmed, confirmed),
-            (&counters.delivered, delivered),
-            (&counters.channels, opened),
-        ];
-        for (counter, change) in changes.into_iter().filter(|(_, change)| *change != 0) {
-            counter.fetch_add(change, Relaxed);
-        }
+        let (mut counts, channels) = (session.take_counts(), session.registration.channels());
+        let most =
+            std::mem::replace(&mut self.counted_channels, channels) + counts[Figure::ChannelsOpened as usize];
+        counts[Figure::ChannelsClosed as usize] = most.saturating_sub(channels);
+        self.broker.counters().add_all(counts);
     }
 
     fn shrink(&mut self) {

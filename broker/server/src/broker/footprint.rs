@@ -115,7 +115,7 @@ fn growth(command: &Command) -> usize {
     }
 }
 
-fn measure(metadata: &Metadata) -> usize {
+pub fn measure(metadata: &Metadata) -> usize {
     let queues = metadata
         .queues()
         .map(|it| queue(&it.name, &it.arguments) + it.editions.earlier().map(table).sum::<usize>());

@@ -30,7 +30,7 @@ impl Broker {
         let damage = survey.damage(&metadata, known, |queue| Some(reports.get(&queue)?.voters.clone()));
         for node in damage.missing.iter().filter(|node| node.status != NodeStatus::Replaced) {
             // This node may have started a moment ago, and not have heard from it yet.
-            let call = self.runtime().peers.call_node(self.runtime(), node.info.id, Call::NodeReport);
+            let call = self.runtime().peers.call_node(self.runtime(), node.info.id, Call::NodeReport(0));
             if status.contacts.is_reachable(node.info.id) || call.await.is_ok() {
                 return Err(format!("node '{}' is running, but has not reported: try again", node.info.name));
             }

@@ -1,12 +1,12 @@
 //! Current figures from across the cluster, gathered when they are asked for.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use warren_cluster::client::QueueReport;
 use warren_core::ids::{Millis, NodeId, QueueId};
+use warren_core::trend::{Measured, RATE_SPAN};
 
 use super::Broker;
 use crate::amqp::{Login, Usage};
@@ -36,11 +36,10 @@ pub struct NodeReport {
     pub open_files_limit: u64,
     pub connections: u64,
     pub channels: u64,
-    pub published: u64,
-    pub confirmed: u64,
-    pub delivered: u64,
-    #[serde(default)]
     pub stream_endpoint: Option<Endpoint>,
+    /// By [`crate::traffic::Figure`].
+    pub figures: Measured,
+    pub disk_alarm_seconds: Option<u64>,
 }
 
 impl Broker {
@@ -60,12 +59,12 @@ impl Broker {
         reports.into_iter().map(|report| (report.queue, report)).collect()
     }
 
-    /// Of the nodes in contact.
-    pub async fn node_reports(&self) -> BTreeMap<NodeId, NodeReport> {
+    /// Of the nodes in contact, with that much of their past.
+    pub async fn node_reports(&self, span: Millis) -> BTreeMap<NodeId, NodeReport> {
         let report = |(node, answer)| {
             if let Answer::NodeReport(report) = answer { Some((node, *report)) } else { None }
         };
-        self.gather(Call::NodeReport, |_| true).await.into_iter().filter_map(report).collect()
+        self.gather(Call::NodeReport(span), |_| true).await.into_iter().filter_map(report).collect()
     }
 
     /// What counts toward a login's limits on the other nodes in contact.
@@ -108,7 +107,13 @@ impl Broker {
             Call::CloseConnection { client, reason } => {
                 Answer::ConnectionClosed(self.directory().close(client, reason).await)
             }
-            Call::NodeReport => Answer::NodeReport(Box::new(self.node_report())),
+            Call::NodeReport(span) => Answer::NodeReport(Box::new(self.node_report(span))),
+            Call::MemoryUse => Answer::MemoryUse(self.memory_use().await),
+            Call::Audit => Answer::Audit(self.audit().entries().await),
+            Call::LoginCounts { resets } => Answer::LoginCounts(self.registry().logins().counts(resets)),
+            Call::ExchangeTraffic { vhost, name } => {
+                Answer::ExchangeTraffic(self.exchange_traffic().measured(vhost.as_deref(), name.as_deref()))
+            }
             Call::QuotaUse(vhost) => Answer::QuotaUse(QuotaUse::here(self, &vhost).await),
             Call::OutdatedDeclarers(only) => {
                 Answer::OutdatedDeclarers(self.registry().declarers().outdated(&self.metadata(), only))
@@ -128,8 +133,7 @@ impl Broker {
         }
     }
 
-    pub fn node_report(&self) -> NodeReport {
-        let (counters, count) = (self.counters(), |counter: &AtomicU64| counter.load(Ordering::Relaxed));
+    pub fn node_report(&self, span: Millis) -> NodeReport {
         NodeReport {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             uptime: self.0.started.elapsed().as_millis() as Millis,
@@ -143,11 +147,10 @@ impl Broker {
             disk_free_limit: self.runtime().thresholds.disk_free,
             open_files: system::open_files(),
             open_files_limit: system::open_files_limit(),
-            connections: count(&counters.connections),
-            channels: count(&counters.channels),
-            published: count(&counters.published),
-            confirmed: count(&counters.confirmed),
-            delivered: count(&counters.delivered),
+            connections: self.counters().connections(),
+            channels: self.counters().channels(),
+            figures: self.figures(span.max(RATE_SPAN)),
+            disk_alarm_seconds: self.seconds_until_disk_alarm(),
             stream_endpoint: Some(Endpoint::of(self)),
         }
     }

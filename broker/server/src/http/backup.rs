@@ -14,6 +14,7 @@ use super::auth::Role;
 use super::call::{Call, Verb};
 use super::queue_view::can_have_leader;
 use super::{Answer, ApiError};
+use crate::audit::Deed;
 use crate::broker::browse::LookError;
 
 pub async fn serve(call: &Call, step: &str) -> Answer {
@@ -29,7 +30,15 @@ pub async fn serve(call: &Call, step: &str) -> Answer {
         }
         "page" => {
             let request: PageRequest = decode(call)?;
-            answer(call, request.queue, call.broker.page(request).await).await
+            let (queue, page) = (request.queue, call.broker.page(request).await);
+            if let (Some(queue), Ok(page)) = (call.metadata.queue_by_id(queue), &page)
+                && !page.pieces.is_empty()
+            {
+                call.broker
+                    .audit()
+                    .record_unless_repeated(&call.actor, Deed::to(queue, "back_up_messages", String::new()));
+            }
+            answer(call, queue, page).await
         }
         _ => Err(ApiError::no_route()),
     }
@@ -55,7 +64,7 @@ pub async fn catch_up(call: &Call) -> Result<(), ApiError> {
 async fn definitions(call: &Call) -> Answer {
     call.expect(Verb::Get)?;
     catch_up(call).await?;
-    tracing::info!(user = ?call.caller.name(), "a backup begins");
+    call.audit(Deed::of_password_hashes("begin_backup"));
     let metadata = call.broker.metadata();
     let listing = tokio::task::spawn_blocking(move || encode(&catalogue(&metadata))).await;
     listing.unwrap_or_else(|_| Err(ApiError::interrupted()))

@@ -23,6 +23,7 @@ const ECHOES: [&str; 13] = [
     "warren_owner",
 ];
 
+#[derive(Default)]
 pub struct Body(Map<String, Value>);
 
 impl Body {
@@ -64,8 +65,7 @@ impl Body {
     }
 
     pub fn flag(&mut self, field: &str) -> Result<bool, ApiError> {
-        let read = |value: Value| value.as_bool().or_else(|| value.as_str()?.parse().ok());
-        Ok(self.take(field, "true or false", read)?.unwrap_or(false))
+        Ok(self.optional_flag(field)?.unwrap_or(false))
     }
 
     pub fn integer(&mut self, field: &str) -> Result<Option<i64>, ApiError> {
@@ -83,22 +83,25 @@ impl Body {
     }
 
     pub fn table(&mut self, field: &str) -> Result<Table, ApiError> {
-        let read = |value| match value {
-            Value::Object(fields) => to_table(fields),
-            Value::Array(items) if items.is_empty() => Some(Table::new()),
-            _ => None,
-        };
+        let read = |value| to_table(fields_of(value)?);
         Ok(self.take(field, "an object, with no integer beyond 64 signed bits", read)?.unwrap_or_default())
     }
 
-    /// An absent one is empty. RabbitMQ writes an empty object as a list.
+    /// An absent one is empty.
     pub fn object(&mut self, field: &str) -> Result<Self, ApiError> {
-        let read = |value| match value {
-            Value::Object(fields) => Some(fields),
-            Value::Array(items) if items.is_empty() => Some(Map::new()),
-            _ => None,
-        };
-        Ok(Self(self.take(field, "an object", read)?.unwrap_or_default()))
+        Ok(Self(self.take(field, "an object", fields_of)?.unwrap_or_default()))
+    }
+
+    pub fn required_object(&mut self, field: &str) -> Result<Self, ApiError> {
+        self.take(field, "an object", fields_of)?.map(Self).ok_or_else(|| missing(field))
+    }
+
+    pub fn any(&mut self, field: &str) -> Option<Value> {
+        self.0.remove(field).filter(|value| !value.is_null())
+    }
+
+    pub fn optional_flag(&mut self, field: &str) -> Result<Option<bool>, ApiError> {
+        self.take(field, "true or false", |value| value.as_bool().or_else(|| value.as_str()?.parse().ok()))
     }
 
     /// Replaces an object by its fields.
@@ -124,6 +127,15 @@ impl Body {
             }
             None => Ok(()),
         }
+    }
+}
+
+/// RabbitMQ writes an empty object as a list.
+fn fields_of(value: Value) -> Option<Map<String, Value>> {
+    match value {
+        Value::Object(fields) => Some(fields),
+        Value::Array(items) if items.is_empty() => Some(Map::new()),
+        _ => None,
     }
 }
 

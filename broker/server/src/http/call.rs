@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use axum::extract::{Query, Request};
-use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::extract::Request;
+use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::IntoResponse;
 use warren_api::{MAX_OWNER_BYTES, OWNER_HEADER};
 use warren_core::access::Access;
@@ -14,8 +14,9 @@ use warren_core::metadata::{Command, Metadata, Object, Outcome, Resource, Vhost}
 use super::auth::{Caller, Role};
 use super::body::Body;
 use super::load::{Load, MAX_BODY_BYTES};
-use super::shape::{Shape, read_switch};
+use super::query::{Flags, read_flags};
 use super::{Answer, ApiError};
+use crate::audit::{Actor, Deed};
 use crate::broker::Broker;
 
 pub const OBJECT_METHODS: &str = "GET, PUT, DELETE";
@@ -29,20 +30,12 @@ pub enum Verb {
     Other,
 }
 
-/// The query.
-#[derive(Default)]
-pub struct Flags {
-    pub shape: Shape,
-    pub if_empty: bool,
-    pub if_unused: bool,
-    pub release: bool,
-}
-
 pub struct Call {
     pub broker: Broker,
     /// As it was when the request had arrived.
     pub metadata: Arc<Metadata>,
     pub caller: Caller,
+    pub actor: Actor,
     pub verb: Verb,
     pub flags: Flags,
     pub owner: Option<String>,
@@ -87,7 +80,8 @@ impl Call {
             return Err(ApiError::no_majority());
         }
         let reason = head.headers.get("x-reason").map(|it| String::from_utf8_lossy(it.as_bytes()).into());
-        Ok(Self { broker, metadata, caller, verb, flags, owner, reason, body })
+        let actor = Actor { user: caller.name().map(Into::into), address: peer.ip(), protocol: "http" };
+        Ok(Self { broker, metadata, caller, actor, verb, flags, owner, reason, body })
     }
 
     pub fn expect(&self, verb: Verb) -> Result<(), ApiError> {
@@ -194,7 +188,16 @@ impl Call {
         {
             return Ok(answer?);
         }
-        Ok(self.broker.change(command).await?)
+        Ok(self.broker.change_as(&self.actor, command).await?)
+    }
+
+    pub fn audit(&self, deed: Deed) {
+        self.broker.audit().record(&self.actor, deed);
+    }
+
+    /// Whether to gather figures that are beside the point of the request. An owner reads often, and ignores them.
+    pub fn wants_stats(&self) -> bool {
+        self.owner.is_none() && !self.flags.disable_stats
     }
 
     pub async fn put(&self, command: Command) -> Answer {
@@ -232,43 +235,4 @@ fn read_owner(headers: &HeaderMap) -> Result<Option<String>, ApiError> {
             "X-Warren-Owner must be 1 to {MAX_OWNER_BYTES} bytes of UTF-8"
         ))),
     }
-}
-
-fn read_flags(uri: &Uri, verb: Verb, path: &[&str]) -> Result<Flags, ApiError> {
-    let known: &[&str] = match (verb, path) {
-        // The first two only thin out RabbitMQ's answers, and Warren's always have the totals. `page` implies the third.
-        (Verb::Get, _) => &["disable_stats", "enable_queue_totals", "pagination"],
-        (Verb::Delete, ["queues", _, _]) => &["if-empty", "if-unused", "release"],
-        (Verb::Delete, ["topic-permissions", _, _, _]) => &["release"],
-        (Verb::Delete, ["exchanges", _, _]) => &["if-unused", "release"],
-        (Verb::Delete, ["vhosts", _] | ["stream" | "warren", "super-streams", _, _]) => {
-            &["if-empty", "release"]
-        }
-        (Verb::Delete, ["users" | "permissions" | "bindings" | "policies" | "operator-policies", ..]) => {
-            &["release"]
-        }
-        _ => &[],
-    };
-    let Query(parameters) = Query::<Vec<(String, String)>>::try_from_uri(uri)
-        .map_err(|error| ApiError::bad_request(error.body_text()))?;
-    let mut flags = Flags::default();
-    for (name, value) in parameters {
-        if verb == Verb::Get && flags.shape.read(&name, &value)? {
-            continue;
-        }
-        if !known.contains(&name.as_str()) {
-            return Err(ApiError::bad_request(format!("the query parameter '{name}' is not supported here")));
-        }
-        let value = read_switch(&name, &value)?;
-        match name.as_str() {
-            "if-empty" => flags.if_empty |= value,
-            "if-unused" => flags.if_unused |= value,
-            "release" => flags.release |= value,
-            _ => {}
-        }
-    }
-    if flags.release && (flags.if_empty || flags.if_unused) {
-        return Err(ApiError::bad_request("release=true deletes nothing, so it takes no condition"));
-    }
-    Ok(flags)
 }

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::call::{Call, Verb};
-use super::connections::{Found, details, named, show_consumers, visible};
+use super::connections::{Found, details, named, visible};
 use super::json::{List, reply};
-use super::{Answer, ApiError};
+use super::{Answer, ApiError, consumers, rates};
 use crate::directory::{ChannelReport, Protocol, Selection};
 
 pub async fn list(call: &Call, vhost: Option<&str>) -> Answer {
@@ -37,7 +37,9 @@ pub async fn one(call: &Call, name: &str) -> Answer {
     let channel = channel.ok_or_else(ApiError::not_found)?;
     let mut shown = show(call, &found, channel);
     let is_here = |consumer: &Value| consumer["channel_details"]["number"] == channel.number;
-    shown["consumer_details"] = show_consumers(call, &found).filter(is_here).collect();
+    let reports = consumers::turns(call, std::slice::from_ref(&found)).await;
+    shown["consumer_details"] =
+        consumers::of_connection(call, &found, &reports, None).filter(is_here).collect();
     reply(shown)
 }
 
@@ -59,6 +61,7 @@ fn show(call: &Call, found: &Found, channel: &ChannelReport) -> Value {
         "messages_unconfirmed": channel.unconfirmed,
         "messages_uncommitted": channel.uncommitted,
         "acks_uncommitted": channel.uncommitted_acks,
+        "message_stats": rates::show(&[&channel.traffic], &rates::MESSAGES, call.flags.pasts.messages),
         "connection_details": connection,
     })
 }

@@ -163,8 +163,16 @@ async fn cluster(call: &Call) -> Answer {
             .map(|node| node.info.name.clone()),
         settled: moving == 0 && roster.spreading().is_none() && status.metadata_settled && status.in_contact,
         moving_queues: moving,
+        moving_leaders: call.metadata.queues().filter(|queue| is_handing_over(queue, &reports)).count()
+            as u64,
         nodes,
     })
+}
+
+fn is_handing_over(queue: &QueueRecord, reports: &Reports) -> bool {
+    let is_awaited =
+        |heir| reports.get(&queue.id).is_none_or(|it| it.leader != heir && it.caught_up.contains(&heir));
+    queue.placement.leader.is_some_and(is_awaited)
 }
 
 /// A replaced node is left out, as its successor has its name.

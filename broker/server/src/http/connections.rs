@@ -8,8 +8,9 @@ use warren_core::metadata::QueueRecord;
 use super::auth::Role;
 use super::call::{Call, Verb, no_content};
 use super::json::{List, extend, from_table, reply};
-use super::{Answer, ApiError};
-use crate::directory::{ConnectionReport, ConsumerDetails, Protocol, Selection, SubscriptionReport};
+use super::{Answer, ApiError, rates};
+use crate::directory::{ConnectionReport, Protocol, Selection};
+use crate::traffic::Octets;
 
 const CLOSINGS_AT_ONCE: usize = 64;
 
@@ -92,7 +93,7 @@ async fn close(call: &Call, connections: Vec<Found>) -> Answer {
     }
 }
 
-fn node_name(call: &Call, node: NodeId) -> Option<&str> {
+pub fn node_name(call: &Call, node: NodeId) -> Option<&str> {
     call.metadata.roster().get(node).map(|node| node.info.name.as_str())
 }
 
@@ -111,13 +112,14 @@ pub fn queue_details(queue: &QueueRecord) -> Value {
     json!({"name": queue.name, "vhost": queue.vhost})
 }
 
-pub fn activity_fields(subscription: &SubscriptionReport) -> Value {
-    let status = match subscription.is_active {
+/// `None` where consumers do not take turns.
+pub fn activity_fields(is_active: Option<bool>) -> Value {
+    let status = match is_active {
         None => "up",
         Some(true) => "single_active",
         Some(false) => "waiting",
     };
-    json!({"active": subscription.is_active.unwrap_or(true), "activity_status": status})
+    json!({"active": is_active.unwrap_or(true), "activity_status": status})
 }
 
 fn show(call: &Call, found @ (_, ConnectionReport { profile, activity, .. }): &Found) -> Value {
@@ -147,46 +149,7 @@ fn show(call: &Call, found @ (_, ConnectionReport { profile, activity, .. }): &F
         "client_properties": client_properties,
     });
     extend(&mut shown, more);
-    shown
-}
-
-pub async fn consumers(call: &Call, vhost: Option<&str>) -> Answer {
-    let mut list = List::default();
-    for found in visible(call, None, vhost).await? {
-        for consumer in show_consumers(call, &found) {
-            list.push(consumer).await;
-        }
-    }
-    list.reply()
-}
-
-pub fn show_consumers(call: &Call, found: &Found) -> impl Iterator<Item = Value> + Send {
-    found.1.activity.consumers.iter().filter_map(move |consumer| {
-        let queue = call.metadata.queue_by_id(consumer.queue).filter(|it| !it.is_for_replies())?;
-        Some(show_consumer(call, found, queue, &consumer.details))
-    })
-}
-
-fn show_consumer(call: &Call, found: &Found, queue: &QueueRecord, consumer: &ConsumerDetails) -> Value {
-    let (connection, mut channel) = (found.1.profile.ends.name(), details(call, found));
-    let mut shown = match consumer {
-        ConsumerDetails::Amqp091 { channel: number, tag, prefetch, acknowledges } => {
-            extend(&mut channel, json!({"name": format!("{connection} ({number})"), "number": number}));
-            json!({"consumer_tag": tag, "prefetch_count": prefetch, "ack_required": acknowledges})
-        }
-        ConsumerDetails::Stream { subscription, properties } => {
-            let mut shown = json!({
-                "consumer_tag": format!("stream.subid-{}", subscription.id),
-                "prefetch_count": 0,
-                "ack_required": false,
-                "exclusive": false,
-                "arguments": from_table(properties),
-            });
-            extend(&mut shown, activity_fields(subscription));
-            shown
-        }
-    };
-    channel["connection_name"] = json!(connection);
-    extend(&mut shown, json!({"queue": queue_details(queue), "channel_details": channel}));
+    let octets = [("recv_oct", Octets::READ), ("send_oct", Octets::WRITTEN)];
+    extend(&mut shown, rates::show(&[&activity.octets], &octets, call.flags.pasts.data));
     shown
 }

@@ -123,6 +123,7 @@ impl From<MetadataError> for ApiError {
             ErrorKind::Invalid | ErrorKind::Locked | ErrorKind::Exists => Self::bad_request(detail),
             ErrorKind::InUse => Self::new(StatusCode::BAD_REQUEST, "in_use", detail),
             ErrorKind::NotEmpty => Self::new(StatusCode::BAD_REQUEST, "not_empty", detail),
+            ErrorKind::Protected => Self::new(StatusCode::PRECONDITION_FAILED, "precondition_failed", detail),
             ErrorKind::Owned(owner) => {
                 let mut error = Self::conflict(detail);
                 error.body.owner = Some(owner);

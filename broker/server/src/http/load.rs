@@ -19,11 +19,14 @@ const BODY_TIME: Duration = Duration::from_secs(30);
 const SMALL_BODY_BYTES: usize = 16 * 1024;
 /// A list is built whole, and may be as large as the topology. More wait their turn.
 const LISTS_AT_ONCE: usize = 4;
+/// A step holds its messages, and may spend a second on keeping its rate.
+const REPLAYS_AT_ONCE: usize = 2;
 
 pub struct Load {
     requests: Budget,
     bodies: Budget,
     lists: Semaphore,
+    replays: Semaphore,
 }
 
 /// Bytes that count until the last reference to them is gone.
@@ -38,12 +41,18 @@ impl<T: AsRef<[u8]>> AsRef<[u8]> for Counted<T> {
     }
 }
 
+/// Whether a `POST` there has an answer that may be large.
+pub fn reads_by_post(path: &[&str]) -> bool {
+    matches!(path, ["queues", _, _, "get"] | ["warren", _, _, _, "browse" | "trace"])
+}
+
 impl Load {
     pub fn new(capacity: &Capacity) -> Self {
         Self {
             requests: Budget::new(2 * capacity.http_connections),
             bodies: Budget::new(capacity.http_body_bytes),
             lists: Semaphore::new(LISTS_AT_ONCE),
+            replays: Semaphore::new(REPLAYS_AT_ONCE),
         }
     }
 
@@ -60,14 +69,16 @@ impl Load {
     /// For a request that builds something large.
     pub async fn turn(&self, verb: Verb, path: &[&str]) -> Option<SemaphorePermit<'_>> {
         match path {
-            ["queues", _, _, "get"] | ["warren", _, _, _, "browse" | "trace"] | ["definitions", ..] => {}
+            ["definitions" | "all-configuration", ..] => {}
+            ["warren", "queues", _, _, "replay"] => return self.replays.acquire().await.ok(),
+            _ if reads_by_post(path) => {}
             _ if verb != Verb::Get => return None,
             [
                 "queues" | "exchanges" | "bindings" | "consumers" | "policies" | "operator-policies",
                 rest @ ..,
             ] if rest.len() <= 1 => {}
             ["connections" | "channels"] | ["vhosts", _, "connections" | "channels"] => {}
-            ["connections", "username", _] => {}
+            ["connections", "username", _] | ["warren", "audit"] | ["parameters", ..] => {}
             ["stream", "connections" | "publishers" | "consumers", ..] => {}
             _ => return None,
         }

@@ -1,15 +1,11 @@
 //! Looking at a queue's messages, and taking them out: `queues/V/Q/get` and `warren/queues/V/Q/browse`.
 
 use std::ops::ControlFlow;
-use std::time::{Duration, Instant};
 
-use axum::http::StatusCode;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use warren_core::access::Access;
-use warren_core::backup::{PageRequest, Piece};
-use warren_core::conversion::from_chunk;
 use warren_core::message::Message;
 use warren_core::metadata::QueueRecord;
 use warren_core::queue::{History, Op, Outcome, Place, QueueKind, Reply};
@@ -19,19 +15,16 @@ use super::body::{Body, missing};
 use super::call::{Call, Verb};
 use super::json::{extend, reply};
 use super::queues::{check_in_reach, find};
+use super::scan::{read_start, scan};
 use super::{Answer, ApiError, properties};
 use crate::amqp::with_counts;
-use crate::broker::browse::LookError;
-use crate::broker::streams::UNCOMPRESSED_BATCH_BYTES;
-use crate::system;
+use crate::audit::Deed;
 
 const MAX_COUNT: usize = 1000;
 /// An answer ends with the message that takes it past this size.
 const ANSWER_BYTES: usize = 2 << 20;
 /// Longer text with control characters goes as base64: JSON's escapes would make it six times as long.
 const ESCAPED_BYTES: usize = 64 << 10;
-/// How long a get passes over messages that are not ready.
-const SEARCH_TIME: Duration = Duration::from_secs(20);
 
 /// The messages of one answer.
 struct Tray {
@@ -83,7 +76,7 @@ impl Tray {
     }
 }
 
-fn readable<'a>(call: &'a Call, vhost: &str, name: &str) -> Result<&'a QueueRecord, ApiError> {
+pub fn readable<'a>(call: &'a Call, vhost: &str, name: &str) -> Result<&'a QueueRecord, ApiError> {
     call.expect(Verb::Post)?;
     let queue = find(call, vhost, name)?;
     call.check_access(Access::Read, queue.resource())?;
@@ -112,16 +105,14 @@ pub async fn get(call: &Call, vhost: &str, name: &str) -> Answer {
         None => peek(call, queue, &mut tray).await?,
         Some(outcome) => take(call, queue, outcome, &mut tray).await?,
     }
-    note(call, queue, if outcome.is_some() { "took" } else { "viewed" }, &tray);
+    note(call, queue, if outcome.is_some() { "take_messages" } else { "view_messages" }, &tray);
     reply(tray.shown)
 }
 
 pub async fn browse(call: &Call, vhost: &str, name: &str) -> Answer {
     let (queue, mut body) = (readable(call, vhost, name)?, call.body()?);
     let mut tray = Tray::read(&mut body, Some(10))?;
-    let wrong =
-        |_| ApiError::bad_request("'from' must be the 'next' of an earlier answer, or a stream's offset");
-    let from = body.text("from")?.map(|from| from.parse().map_err(wrong)).transpose()?;
+    let from = read_start(&mut body)?;
     body.finish()?;
     let mut next = None;
     scan(call, queue, from, |seen| {
@@ -133,13 +124,14 @@ pub async fn browse(call: &Call, vhost: &str, name: &str) -> Answer {
         ControlFlow::Continue(())
     })
     .await?;
-    note(call, queue, "viewed", &tray);
+    note(call, queue, "view_messages", &tray);
     reply(json!({"messages": tray.shown, "next": next}))
 }
 
-fn note(call: &Call, queue: &QueueRecord, action: &str, tray: &Tray) {
-    let (user, count) = (call.caller.name(), tray.shown.len());
-    tracing::info!(user, vhost = &*queue.vhost, queue = &*queue.name, count, "a user {action} messages");
+fn note(call: &Call, queue: &QueueRecord, action: &'static str, tray: &Tray) {
+    if !tray.shown.is_empty() {
+        call.audit(Deed::to(queue, action, format!("{} messages", tray.shown.len())));
+    }
 }
 
 async fn peek(call: &Call, queue: &QueueRecord, tray: &mut Tray) -> Result<(), ApiError> {
@@ -177,96 +169,4 @@ async fn take(call: &Call, queue: &QueueRecord, outcome: Outcome, tray: &mut Tra
         !tray.is_full()
     });
     taken.await.map_err(|refusal| ApiError::refused(queue.resource(), refusal))
-}
-
-struct Seen {
-    /// Or its offset in a stream.
-    id: u64,
-    place: Place,
-    message: Message,
-    history: History,
-    has_expired: bool,
-}
-
-/// Visits the live messages, by priority and then by age.
-async fn scan(
-    call: &Call,
-    queue: &QueueRecord,
-    from: Option<u64>,
-    mut visit: impl FnMut(Seen) -> ControlFlow<()>,
-) -> Result<(), ApiError> {
-    let failed = |error| match error {
-        LookError::Unavailable => ApiError::no_leader(queue.resource()),
-        LookError::Unreadable(cause) => ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "unreadable", cause),
-    };
-    let (marked, deadline) =
-        (call.broker.mark(queue.id).await.map_err(failed)?, Instant::now() + SEARCH_TIME);
-    for mut span in marked.mark.spans_from(from) {
-        while !span.is_empty() {
-            if Instant::now() > deadline {
-                return Err(ApiError::unavailable(
-                    "too many messages are ahead of the ready ones: browse instead",
-                ));
-            }
-            let request = PageRequest {
-                queue: queue.id,
-                fence: marked.fence,
-                span: span.clone(),
-                only_dead_letters: false,
-            };
-            let page = call.broker.page(request).await.map_err(failed)?;
-            if visit_page(&page.pieces, &page.places, queue, span.start, &mut visit)?.is_break() {
-                return Ok(());
-            }
-            span.start = page.next;
-        }
-    }
-    Ok(())
-}
-
-fn visit_page(
-    pieces: &[Piece],
-    places: &[(u64, Place)],
-    queue: &QueueRecord,
-    start: u64,
-    visit: &mut impl FnMut(Seen) -> ControlFlow<()>,
-) -> Result<ControlFlow<()>, ApiError> {
-    for (position, piece) in pieces.iter().enumerate() {
-        let flow = match piece {
-            Piece::Message { message, expires_at, handling } => {
-                let old = || ApiError::unavailable("the queue is on a node of a version that cannot show it");
-                let &(id, place) = places.get(position).ok_or_else(old)?;
-                let earlier =
-                    handling.acquired.unwrap_or(0).saturating_sub(u32::from(place == Place::Unacknowledged));
-                let history = History {
-                    redelivered: handling.delivered && (place != Place::Unacknowledged || earlier > 0),
-                    returns: earlier,
-                    failures: handling.failures,
-                };
-                let has_expired = expires_at.is_some_and(|end| end <= system::now());
-                visit(Seen { id, place, message: message.clone(), history, has_expired })
-            }
-            Piece::Chunk(record) => from_chunk(record.chunk(), start, &queue.name, UNCOMPRESSED_BATCH_BYTES)
-                .try_for_each(|message| {
-                    let id = offset_of(&message).unwrap_or(start);
-                    visit(Seen {
-                        id,
-                        place: Place::Ready,
-                        message,
-                        history: History::default(),
-                        has_expired: false,
-                    })
-                }),
-            Piece::Offset { .. } | Piece::Sequence { .. } => ControlFlow::Continue(()),
-        };
-        if flow.is_break() {
-            return Ok(flow);
-        }
-    }
-    Ok(ControlFlow::Continue(()))
-}
-
-fn offset_of(message: &Message) -> Option<u64> {
-    let headers = Properties::decode(message.parts().properties).ok()?.headers?;
-    headers.get("x-stream-offset")?.to_value().ok()?.as_i64()?.try_into().ok()
 }

@@ -3,6 +3,7 @@
 //! Routes are slice patterns over the decoded path, because RabbitMQ's clients send trailing slashes
 //! and names that hold any character.
 
+mod audit;
 mod auth;
 mod backup;
 mod bindings;
@@ -12,6 +13,7 @@ mod changes;
 mod channels;
 mod cluster;
 mod connections;
+mod consumers;
 mod definitions;
 mod error;
 mod exchanges;
@@ -20,16 +22,23 @@ mod json;
 mod limits;
 mod load;
 mod messages;
+mod nodes;
 mod overview;
+mod parameters;
 mod path;
 mod permissions;
 mod policies;
 mod properties;
 mod publish;
+mod query;
 mod queue_view;
 mod queues;
+mod rates;
 mod recovery;
+mod replay;
+mod replicas;
 mod restore;
+mod scan;
 mod shape;
 mod stream_clients;
 mod super_streams;
@@ -73,7 +82,9 @@ async fn handle(
         return cluster::health(&broker, probe);
     }
     // First, so that no stranger's body is read.
-    auth::log_in(&broker, request.headers(), peer).await?;
+    let login = auth::log_in(&broker, request.headers(), peer).await;
+    broker.registry().logins().count("http", login.is_ok());
+    login?;
     if let Some(seat) = request.extensions().get::<Arc<Seat>>() {
         seat.keep();
     }
@@ -88,7 +99,7 @@ async fn handle(
                 load.count_answer(call.flags.shape.apply(serve(&call, &path).await?).await?).await
             }
             // Once messages have left their queue, it is too late to refuse.
-            (Verb::Post, [.., "get" | "browse" | "trace"]) => {
+            (Verb::Post, _) if load::reads_by_post(&path) => {
                 load.check_room()?;
                 load.force_answer(serve(&call, &path).await?).await
             }
@@ -107,6 +118,7 @@ async fn serve(call: &Call, path: &[&str]) -> Answer {
                     | "queues"
                     | "exchanges"
                     | "changes"
+                    | "audit"
                     | "queue-states"
                     | "backup"
                     | "restore")
@@ -128,19 +140,32 @@ async fn serve(call: &Call, path: &[&str]) -> Answer {
 async fn route(call: &Call, path: &[&str]) -> Answer {
     match *path {
         ["overview"] => overview::overview(call).await,
-        ["nodes"] => overview::nodes(call, None).await,
-        ["nodes", name] => overview::nodes(call, Some(name)).await,
-        ["cluster-name"] => overview::cluster_name(call),
+        ["version"] => overview::version(call),
+        ["extensions"] => overview::extensions(call),
+        ["nodes"] => nodes::list(call, None).await,
+        ["nodes", name] => nodes::list(call, Some(name)).await,
+        ["nodes", name, "memory"] => nodes::memory(call, name, false).await,
+        ["nodes", name, "memory", "relative"] => nodes::memory(call, name, true).await,
+        ["auth", "attempts", name] => nodes::login_attempts(call, name).await,
+        ["auth", "hash_password", password] => users::hash_password(call, password),
+        ["cluster-name"] => parameters::cluster_name(call).await,
+        ["global-parameters"] => parameters::list_global(call),
+        ["global-parameters", name] => parameters::global(call, name).await,
+        ["parameters", ref rest @ ..] => parameters::serve(call, rest).await,
+        ["warren", "audit"] => audit::list(call).await,
+        ["healthchecks", "node"] => health::serve(call, &["virtual-hosts"]).await,
         ["feature-flags"] => overview::feature_flags(call),
         ["feature-flags", name, "enable"] => overview::enable_feature(call, name),
         ["deprecated-features"] | ["deprecated-features", "used"] => overview::deprecated_features(call),
         ["health", "checks", ref rest @ ..] => health::serve(call, rest).await,
-        ["definitions"] => definitions::serve(call, None).await,
+        ["definitions" | "all-configuration"] => definitions::serve(call, None).await,
         ["definitions", vhost] => definitions::serve(call, Some(vhost)).await,
         ["aliveness-test", vhost] => overview::aliveness(call, vhost),
 
         ["vhosts"] => vhosts::list(call).await,
         ["vhosts", name] => vhosts::one(call, name).await,
+        ["vhosts", name, "deletion", "protection"] => vhosts::protection(call, name).await,
+        ["vhosts", name, "start", node] => vhosts::start(call, name, node),
         ["vhost-limits", ref rest @ ..] => limits::of_vhosts(call, rest).await,
 
         ["whoami"] => users::whoami(call),
@@ -177,7 +202,21 @@ async fn route(call: &Call, path: &[&str]) -> Answer {
         ["queues", vhost, name, "bindings"] => bindings::to(call, vhost, "q", name).await,
         ["queues", vhost, name, "get"] => messages::get(call, vhost, name).await,
         ["warren", "queues", vhost, name, "browse"] => messages::browse(call, vhost, name).await,
+        ["warren", "queues", vhost, name, "replay"] => replay::serve(call, vhost, name).await,
         ["warren", "queues", vhost, name] => queues::converge(call, vhost, name).await,
+
+        ["queues", "quorum", "replicas", "on", node, "grow"] => replicas::change_all(call, node, true).await,
+        ["queues", "quorum", "replicas", "on", node, "shrink"] => {
+            replicas::change_all(call, node, false).await
+        }
+        ["queues", "quorum", vhost, name, "replicas", "add"] => {
+            replicas::change_one(call, vhost, name, true).await
+        }
+        ["queues", "quorum", vhost, name, "replicas", "delete"] => {
+            replicas::change_one(call, vhost, name, false).await
+        }
+        ["queues", "quorum", vhost, name, "status"] => replicas::status(call, vhost, name).await,
+        ["rebalance", "queues"] => replicas::rebalance(call).await,
 
         ["warren", "changes", ref cursor @ ..] if cursor.len() <= 1 => {
             changes::since(call, cursor.first().copied()).await
@@ -206,8 +245,8 @@ async fn route(call: &Call, path: &[&str]) -> Answer {
         ["channels"] => channels::list(call, None).await,
         ["vhosts", vhost, "channels"] => channels::list(call, Some(vhost)).await,
         ["channels", name] => channels::one(call, name).await,
-        ["consumers"] => connections::consumers(call, None).await,
-        ["consumers", vhost] => connections::consumers(call, Some(vhost)).await,
+        ["consumers"] => consumers::list(call, None).await,
+        ["consumers", vhost] => consumers::list(call, Some(vhost)).await,
         ["stream", ref rest @ ..] => stream_clients::serve(call, rest).await,
 
         ["policies", ref rest @ ..] => policies::serve(call, PolicyKind::Regular, rest).await,

@@ -1,23 +1,38 @@
-//! `/api/overview`, `/api/nodes` and the other routes that describe the broker as a whole.
+//! `/api/overview` and the other routes that describe the broker as a whole.
 //!
 //! Typed clients fail on a missing field, so those that only Erlang could fill have neutral values.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use warren_api::PLUGINS;
 use warren_core::ids::NodeId;
 use warren_core::metadata::ExchangeKind;
-use warren_core::roster::{NodeRecord, NodeStatus};
+use warren_core::trend::Measured;
 
 use super::auth::Role;
 use super::call::{Call, Verb, no_content};
 use super::cluster::members;
 use super::json::{extend, reply};
-use super::queue_view::{Totals, is_reachable};
-use super::{Answer, ApiError};
+use super::queue_view::Totals;
+use super::{Answer, ApiError, parameters, rates};
 use crate::COMPATIBLE_VERSION;
 use crate::broker::NodeReport;
+use crate::traffic::Figure;
+
+const NODE_CHURN: [(&str, usize); 5] = [
+    ("connection_created", Figure::ConnectionsOpened as usize),
+    ("connection_closed", Figure::ConnectionsClosed as usize),
+    ("channel_created", Figure::ChannelsOpened as usize),
+    ("channel_closed", Figure::ChannelsClosed as usize),
+    ("queue_declared", Figure::QueuesDeclared as usize),
+];
+const CLUSTER_CHURN: [(&str, usize); 2] =
+    [("queue_created", Figure::QueuesCreated as usize), ("queue_deleted", Figure::QueuesDeleted as usize)];
+const LENGTHS: [(&str, Figure); 3] = [
+    ("messages", Figure::Messages),
+    ("messages_ready", Figure::Ready),
+    ("messages_unacknowledged", Figure::Unsettled),
+];
 
 const FEATURES: [(&str, &str); 7] = [
     ("implicit_default_bindings", "Every queue is bound to the default exchange"),
@@ -32,7 +47,9 @@ const FEATURES: [(&str, &str); 7] = [
 pub async fn overview(call: &Call) -> Answer {
     call.expect(Verb::Get)?;
     let vhosts = call.vhosts_as(Role::Monitoring, None)?;
-    let (queues, mut nodes) = tokio::join!(call.broker.queue_reports(None), call.broker.node_reports());
+    let (pasts, broker) = (call.flags.pasts, &call.broker);
+    let span = pasts.lengths.age.max(pasts.messages.age);
+    let (queues, mut nodes) = tokio::join!(broker.queue_reports(None), broker.node_reports(span));
     // Traffic is counted by node, not by vhost, so it is for those who may see all of it.
     if !call.caller.is(Role::Monitoring) {
         nodes.clear();
@@ -42,7 +59,7 @@ pub async fn overview(call: &Call) -> Answer {
     let mut shown = json!({
         "cluster_name": call.broker.cluster_name(),
         "node": call.broker.config().node_name,
-        "cluster_tags": {},
+        "cluster_tags": parameters::global_value(&call.metadata, "cluster_tags").filter(Value::is_object).unwrap_or(json!({})),
         "node_tags": {},
         "product_name": "RabbitMQ",
         "product_version": COMPATIBLE_VERSION,
@@ -54,86 +71,37 @@ pub async fn overview(call: &Call) -> Answer {
         "statistics_db_event_queue": 0,
         "contexts": [],
         "listeners": listeners(call, &nodes),
-        "queue_totals": totals.show(),
+        "queue_totals": totals.lengths(call),
     });
     shown["object_totals"] = json!({
         "connections": sum(|node| node.connections),
         "channels": sum(|node| node.channels),
-        "consumers": totals.consumers,
+        "consumers": totals.consumers(),
         "queues": vhosts.iter().map(|vhost| vhost.queue_count()).sum::<usize>(),
         "exchanges": vhosts.iter().map(|vhost| vhost.exchanges().len()).sum::<usize>(),
     });
-    shown["message_stats"] = json!({
-        "publish": sum(|node| node.published),
-        "confirm": sum(|node| node.confirmed),
-        "deliver_get": sum(|node| node.delivered),
-    });
-    shown["churn_rates"] = json!({
-        "connection_created": 0,
-        "connection_closed": 0,
-        "channel_created": 0,
-        "channel_closed": 0,
-        "queue_declared": 0,
-        "queue_created": 0,
-        "queue_deleted": 0,
-    });
+    let figures: Vec<&Measured> = nodes.values().map(|node| &node.figures).collect();
+    shown["message_stats"] = match figures[..] {
+        [] => totals.traffic(call),
+        _ => rates::show(&figures, &rates::MESSAGES, pasts.messages),
+    };
+    // Nodes remember lengths for longer than queues do, but only the queues' are current.
+    for (name, figure) in LENGTHS.into_iter().filter(|_| pasts.lengths.age > 0 && !figures.is_empty()) {
+        let details = &mut shown["queue_totals"][format!("{name}_details")];
+        let rate = details["rate"].take();
+        *details = rates::details(&figures, figure as usize, pasts.lengths);
+        details["rate"] = rate;
+    }
+    shown["churn_rates"] = rates::show(&figures, &NODE_CHURN, pasts.messages);
+    extend(
+        &mut shown["churn_rates"],
+        rates::show(&figures[..figures.len().min(1)], &CLUSTER_CHURN, pasts.messages),
+    );
     extend(&mut shown, software());
     reply(shown)
 }
 
-pub async fn nodes(call: &Call, only: Option<&str>) -> Answer {
-    call.caller.require(Role::Monitoring)?;
-    call.expect(Verb::Get)?;
-    let reports = call.broker.node_reports().await;
-    let mut nodes: Vec<_> =
-        members(call).filter(|node| only.is_none_or(|name| name == node.info.name)).collect();
-    nodes.sort_by_key(|node| &node.info.name);
-    let mut shown = nodes.into_iter().map(|node| show_node(call, node, reports.get(&node.info.id)));
-    match only {
-        Some(_) => reply(shown.next().ok_or_else(ApiError::not_found)?),
-        None => reply(Value::from_iter(shown)),
-    }
-}
-
-fn show_node(call: &Call, node: &NodeRecord, report: Option<&NodeReport>) -> Value {
-    let mut shown = json!({
-        "name": node.info.name,
-        "type": "disc",
-        "running": is_reachable(&call.broker, node.info.id),
-        "being_drained": node.status == NodeStatus::Decommissioning,
-        "partitions": [],
-        "enabled_plugins": PLUGINS,
-        "applications": [{"name": "rabbit", "description": "Warren", "version": COMPATIBLE_VERSION}],
-        "run_queue": 0,
-        "proc_total": 0,
-        "proc_used": 0,
-        "sockets_total": 0,
-        "sockets_used": 0,
-    });
-    extend(&mut shown, software());
-    if let Some(report) = report {
-        let alarms = call.broker.status().contacts.get(node.info.id).alarms;
-        let measured = json!({
-            "warren_version": report.version,
-            "uptime": report.uptime,
-            "os_pid": report.process_id.to_string(),
-            "processors": report.processors,
-            "db_dir": report.data_dir,
-            "mem_used": report.memory_used,
-            "mem_limit": report.memory_limit,
-            "mem_alarm": alarms.memory,
-            "disk_free": report.disk_free,
-            "disk_free_limit": report.disk_free_limit,
-            "disk_free_alarm": alarms.disk,
-            "fd_used": report.open_files,
-            "fd_total": report.open_files_limit.min(u32::MAX.into()),
-        });
-        extend(&mut shown, measured);
-    }
-    shown
-}
-
-fn software() -> Value {
+pub fn software() -> Value {
     let exchange_types = ExchangeKind::ALL
         .map(|kind| json!({"name": kind.name(), "description": format!("{} exchange", kind.name()), "enabled": true}));
     json!({
@@ -141,7 +109,7 @@ fn software() -> Value {
         "rabbitmq_version": COMPATIBLE_VERSION,
         "erlang_version": "0.0.0",
         "erlang_full_version": "none",
-        "rates_mode": "none",
+        "rates_mode": "basic",
         "exchange_types": exchange_types,
     })
 }
@@ -163,9 +131,15 @@ fn listeners(call: &Call, reports: &BTreeMap<NodeId, NodeReport>) -> Vec<Value> 
     shown
 }
 
-pub fn cluster_name(call: &Call) -> Answer {
+pub fn version(call: &Call) -> Answer {
     call.expect(Verb::Get)?;
-    reply(json!({"name": call.broker.cluster_name()}))
+    reply(COMPATIBLE_VERSION)
+}
+
+/// RabbitMQ's own console loads these, and Warren's has none.
+pub fn extensions(call: &Call) -> Answer {
+    call.expect(Verb::Get)?;
+    reply(json!([]))
 }
 
 pub fn feature_flags(call: &Call) -> Answer {

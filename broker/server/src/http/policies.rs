@@ -7,7 +7,7 @@ use warren_core::policy::{ApplyTo, Policy, PolicyKind};
 use super::auth::Role;
 use super::body::Body;
 use super::call::{Call, OBJECT_METHODS, Verb};
-use super::json::{List, from_table, reply, with_owner};
+use super::json::{List, extend, from_table, reply, with_owner};
 use super::{Answer, ApiError};
 
 pub async fn serve(call: &Call, kind: PolicyKind, path: &[&str]) -> Answer {
@@ -62,14 +62,21 @@ pub fn read(kind: PolicyKind, vhost: &str, name: &str, mut body: Body) -> Result
     body.finish().map(|()| spec)
 }
 
-fn show(vhost: &str, policy: &Policy) -> Value {
-    let shown = json!({
-        "vhost": vhost,
-        "name": policy.name,
+pub fn rule(policy: &Policy) -> Value {
+    json!({
         "pattern": policy.pattern.as_str(),
         "apply-to": policy.apply_to.name(),
         "definition": from_table(&policy.definition),
         "priority": policy.priority,
-    });
-    with_owner(shown, &policy.owner)
+    })
+}
+
+pub fn show_lasting(vhost: &str, policy: &Policy) -> Value {
+    let mut shown = rule(policy);
+    extend(&mut shown, json!({"vhost": vhost, "name": policy.name}));
+    shown
+}
+
+fn show(vhost: &str, policy: &Policy) -> Value {
+    with_owner(show_lasting(vhost, policy), &policy.owner)
 }

@@ -22,6 +22,7 @@ use super::json::reply;
 use super::{Answer, ApiError, properties};
 use crate::amqp::{Copies, REPLY_PSEUDO_QUEUE, parse_expiration};
 use crate::quota::Verdict;
+use crate::traffic::Figure;
 
 const QUOTA_PATIENCE: Duration = Duration::from_secs(5);
 const QUEUES_AT_ONCE: usize = 256;
@@ -64,7 +65,13 @@ pub async fn serve(call: &Call, vhost: &str, exchange: &str) -> Answer {
     };
     call.check_alarms()?;
     charge(call, vhost, message.size() * queues.len()).await?;
-    reply(json!({"routed": send(call, queues, &message).await?}))
+    let counters = call.broker.counters();
+    counters.add(Figure::Published, 1);
+    counters.add(Figure::Returned, queues.is_empty().into());
+    call.broker.exchange_traffic().counter(&vhost.name, &exchange.name).add(queues.len());
+    let is_routed = send(call, queues, &message).await?;
+    counters.add(Figure::Confirmed, 1);
+    reply(json!({"routed": is_routed}))
 }
 
 fn writable<'a>(call: &Call, vhost: &'a Vhost, name: &str) -> Result<&'a Exchange, ApiError> {
@@ -134,7 +141,6 @@ async fn send(call: &Call, queues: Vec<QueueId>, message: &Parts<'_>) -> Result<
     let mut builder = PackBuilder::default();
     builder.push(message);
     let pack = builder.finish();
-    call.broker.counters().published.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
     let sent = stream::iter(queues).map(|queue| call.broker.ask(queue, Op::Publish(pack.clone())));
     let mut replies = sent.buffer_unordered(QUEUES_AT_ONCE);
     let (mut is_stored, mut is_rejected) = (false, false);

@@ -6,15 +6,17 @@ use std::time::Duration;
 use futures::future::join_all;
 use serde_json::{Value, json};
 use warren_api::management::Outdated;
-use warren_cluster::client::{QueueReport, StreamReport};
+use warren_cluster::client::{QueueFigure, QueueReport, StreamReport};
 use warren_core::ids::{NodeId, QueueId};
 use warren_core::metadata::{Metadata, QueueRecord, Vhost};
 use warren_core::policy::{Source, kind_name};
-use warren_core::queue::{Op, QueueKind, Stats};
+use warren_core::queue::{Op, QueueKind};
 use warren_core::roster::Stage;
+use warren_core::trend::Measured;
 
 use super::call::Call;
 use super::json::{extend, from_field, from_table, with_owner};
+use super::rates;
 use crate::amqp::Declared;
 use crate::broker::Broker;
 use crate::peers;
@@ -55,46 +57,47 @@ pub async fn reports_of(broker: &Broker, queues: &[&QueueRecord]) -> Reports {
     broker.queue_reports(only).await
 }
 
-/// Every message that deleting the queue would destroy.
-pub fn message_count(stats: &Stats) -> u64 {
-    stats.ready + stats.unsettled + stats.delayed + stats.held
-}
+const LENGTHS: [(&str, usize); 3] = [
+    ("messages", QueueFigure::Messages as usize),
+    ("messages_ready", QueueFigure::Ready as usize),
+    ("messages_unacknowledged", QueueFigure::Unsettled as usize),
+];
+const TRAFFIC: [(&str, usize); 4] = [
+    ("publish", QueueFigure::Published as usize),
+    ("deliver_get", QueueFigure::Delivered as usize),
+    ("redeliver", QueueFigure::Redelivered as usize),
+    ("ack", QueueFigure::Acked as usize),
+];
 
-/// Counts over the queues that have a leader.
-#[derive(Default)]
-pub struct Totals {
-    messages: u64,
-    ready: u64,
-    unsettled: u64,
-    pub consumers: u64,
-}
+/// The queues that have a leader, to be summed.
+pub struct Totals<'a>(Vec<&'a QueueReport>);
 
-impl Totals {
-    pub fn of(metadata: &Metadata, vhosts: &[&Vhost], reports: &Reports) -> Self {
+impl<'a> Totals<'a> {
+    pub fn of(metadata: &Metadata, vhosts: &[&Vhost], reports: &'a Reports) -> Self {
         let queues = vhosts.iter().flat_map(|vhost| metadata.queues_in(vhost));
-        queues
-            .filter_map(|queue| reports.get(&queue.id))
-            .fold(Self::default(), |sum, report| sum.add(&report.stats))
+        Self(queues.filter_map(|queue| reports.get(&queue.id)).collect())
     }
 
-    fn add(self, stats: &Stats) -> Self {
-        Self {
-            messages: self.messages + message_count(stats),
-            ready: self.ready + stats.ready,
-            unsettled: self.unsettled + stats.unsettled,
-            consumers: self.consumers + u64::from(stats.consumers),
-        }
+    pub fn consumers(&self) -> u64 {
+        self.0.iter().map(|report| u64::from(report.stats.consumers)).sum()
     }
 
-    pub fn show(&self) -> Value {
-        json!({
-            "messages": self.messages,
-            "messages_details": {"rate": 0.0},
-            "messages_ready": self.ready,
-            "messages_ready_details": {"rate": 0.0},
-            "messages_unacknowledged": self.unsettled,
-            "messages_unacknowledged_details": {"rate": 0.0},
-        })
+    pub fn lengths(&self, call: &Call) -> Value {
+        rates::show(&self.figures(), &LENGTHS, call.flags.pasts.lengths)
+    }
+
+    pub fn traffic(&self, call: &Call) -> Value {
+        rates::show(&self.figures(), &TRAFFIC, call.flags.pasts.messages)
+    }
+
+    pub fn show(&self, call: &Call) -> Value {
+        let mut shown = self.lengths(call);
+        shown["message_stats"] = self.traffic(call);
+        shown
+    }
+
+    fn figures(&self) -> Vec<&Measured> {
+        self.0.iter().map(|report| &report.motion.figures).collect()
     }
 }
 
@@ -168,9 +171,9 @@ pub fn show(call: &Call, queue: &QueueRecord, report: Option<&QueueReport>) -> V
         shown["delivery_limit"] = queue.settings().delivery_limit.map_or(json!("unlimited"), Value::from);
     }
     extend(&mut shown, show_members(call, queue, report));
-    if let Some(QueueReport { stats, .. }) = report {
-        extend(&mut shown, Totals::default().add(stats).show());
-        extend(&mut shown, show_counts(stats));
+    if let Some(report) = report {
+        extend(&mut shown, Totals(vec![report]).show(call));
+        extend(&mut shown, show_counts(report));
     }
     if let Some(stream) = report.and_then(|report| report.stream) {
         extend(&mut shown, show_log(stream));
@@ -213,8 +216,27 @@ fn show_log(StreamReport { bounds, segments }: StreamReport) -> Value {
     })
 }
 
-fn show_counts(stats: &Stats) -> Value {
+/// What sorting by the field at `pointer` needs. The usual fields cost far less than the whole.
+pub fn sort_fields(call: &Call, queue: &QueueRecord, report: Option<&QueueReport>, pointer: &str) -> Value {
+    let field = pointer.split('/').nth(1).unwrap_or_default();
+    let length = LENGTHS.iter().find(|&&(name, _)| name == field);
+    match (field, report, length) {
+        ("name" | "vhost" | "type", ..) => {
+            json!({"name": queue.name, "vhost": queue.vhost, "type": kind_name(queue.kind)})
+        }
+        (_, Some(report), Some(&(name, figure))) => json!({name: report.motion.figures.value(figure)}),
+        ("message_stats", Some(report), _) => json!({field: Totals(vec![report]).traffic(call)}),
+        ("consumers" | "warren_drain_seconds", Some(report), _) => show_counts(report),
+        _ => show(call, queue, report),
+    }
+}
+
+fn show_counts(QueueReport { stats, motion, .. }: &QueueReport) -> Value {
+    let capacity = f64::from(motion.capacity_per_mille) / 1000.0;
     json!({
+        "warren_drain_seconds": motion.drain_seconds,
+        "consumer_capacity": capacity,
+        "consumer_utilisation": capacity,
         "consumers": stats.consumers,
         "messages_delayed": stats.delayed,
         "messages_dlx": stats.held,

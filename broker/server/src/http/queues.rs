@@ -11,11 +11,10 @@ use warren_core::roster::Site;
 use super::auth::Role;
 use super::body::Body;
 use super::call::{Call, OBJECT_METHODS, Verb, no_content, written};
-use super::json::{List, reply};
-use super::queue_view::{
-    can_have_leader, message_count, outdated_declarers, reports_of, show, with_editions,
-};
-use super::{Answer, ApiError};
+use super::json::reply;
+use super::queue_view::{can_have_leader, outdated_declarers, reports_of, show, sort_fields, with_editions};
+use super::{Answer, ApiError, consumers};
+use crate::audit::Deed;
 
 /// How long a declaration waits for the queue's first leader. The queue exists either way.
 pub const LEADER_WAIT: Duration = Duration::from_secs(5);
@@ -32,11 +31,11 @@ pub async fn list(call: &Call, vhost: Option<&str>) -> Answer {
         .collect();
     let (reports, outdated) =
         tokio::join!(reports_of(&call.broker, &queues), outdated_declarers(&call.broker, &queues));
-    let mut list = List::default();
-    for queue in queues {
-        list.push(with_editions(show(call, queue, reports.get(&queue.id)), queue, &outdated)).await;
-    }
-    list.reply()
+    let fields =
+        |queue: &&QueueRecord, pointer: &str| sort_fields(call, queue, reports.get(&queue.id), pointer);
+    let whole =
+        |queue: &&QueueRecord| with_editions(show(call, queue, reports.get(&queue.id)), queue, &outdated);
+    call.flags.shape.select(&queues, |queue| &queue.name, fields, whole).await
 }
 
 pub async fn one(call: &Call, vhost: &str, name: &str) -> Answer {
@@ -46,7 +45,11 @@ pub async fn one(call: &Call, vhost: &str, name: &str) -> Answer {
             let queues = [queue];
             let (reports, outdated) =
                 tokio::join!(reports_of(&call.broker, &queues), outdated_declarers(&call.broker, &queues));
-            reply(with_editions(show(call, queue, reports.get(&queue.id)), queue, &outdated))
+            let mut shown = with_editions(show(call, queue, reports.get(&queue.id)), queue, &outdated);
+            if call.wants_stats() {
+                shown["consumer_details"] = consumers::of_queue(call, queue, &reports).await?;
+            }
+            reply(shown)
         }
         Verb::Put => declare(call, vhost, name).await,
         Verb::Delete => delete(call, find(call, vhost, name)?).await,
@@ -58,6 +61,9 @@ pub async fn purge(call: &Call, vhost: &str, name: &str) -> Answer {
     call.expect(Verb::Delete)?;
     let queue = find(call, vhost, name)?;
     call.check_access(Access::Read, queue.resource())?;
+    if call.broker.config().purge_needs_configure {
+        call.check_access(Access::Configure, queue.resource())?;
+    }
     call.check_owner(&object(queue))?;
     queue.check_exclusive(None)?;
     if queue.kind == QueueKind::Stream {
@@ -65,7 +71,13 @@ pub async fn purge(call: &Call, vhost: &str, name: &str) -> Answer {
         return Err(ApiError::bad_request(reason));
     }
     check_in_reach(call, queue)?;
-    match call.broker.ask(queue.id, Op::Purge).await {
+    let (reply, deed) =
+        (call.broker.ask(queue.id, Op::Purge).await, |detail| Deed::to(queue, "purge_queue", detail));
+    call.audit(match reply {
+        Reply::Removed(count) => deed(format!("{count} messages")),
+        _ => deed(String::new()).unconfirmed(),
+    });
+    match reply {
         Reply::Refused(refusal) => Err(ApiError::refused(queue.resource(), refusal)),
         _ => no_content(),
     }
@@ -159,7 +171,7 @@ async fn delete(call: &Call, queue: &QueueRecord) -> Answer {
         check_in_reach(call, queue)?;
     }
     let if_empty = call.flags.if_empty.then_some(Emptiness::NoneAtAll);
-    match call.broker.delete_queue(queue.id, if_empty, call.flags.if_unused).await {
+    match call.broker.delete_queue(&call.actor, queue.id, if_empty, call.flags.if_unused).await {
         Ok(_) => no_content(),
         Err(refusal) => Err(ApiError::refused(queue.resource(), refusal)),
     }
@@ -169,7 +181,7 @@ async fn delete(call: &Call, queue: &QueueRecord) -> Answer {
 /// message that arrives in between is safe too, though empty queues beside it may be gone by then.
 pub async fn delete_all_if_empty(call: &Call, queues: &[&QueueRecord]) -> Result<(), ApiError> {
     let reports = reports_of(&call.broker, queues).await;
-    let holds_messages = |id| reports.get(&id).is_some_and(|report| message_count(&report.stats) > 0);
+    let holds_messages = |id| reports.get(&id).is_some_and(|report| report.stats.messages() > 0);
     if let Some(queue) = queues.iter().find(|queue| holds_messages(queue.id)) {
         return Err(ApiError::not_empty(queue.resource()));
     }
@@ -179,7 +191,7 @@ pub async fn delete_all_if_empty(call: &Call, queues: &[&QueueRecord]) -> Result
     for batch in queues.chunks(DELETIONS_AT_ONCE) {
         let deletions: Vec<_> = batch
             .iter()
-            .map(|queue| call.broker.delete_queue(queue.id, Some(Emptiness::NoneAtAll), false))
+            .map(|queue| call.broker.delete_queue(&call.actor, queue.id, Some(Emptiness::NoneAtAll), false))
             .collect();
         for (queue, result) in batch.iter().zip(join_all(deletions).await) {
             result.map_err(|refusal| ApiError::refused(queue.resource(), refusal))?;

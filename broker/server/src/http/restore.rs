@@ -29,7 +29,7 @@ fn max_page_bytes(broker: &Broker) -> usize {
 
 /// For the requests that may be larger than others.
 pub fn body_limit(broker: &Broker, headers: &HeaderMap, peer: SocketAddr, path: &[&str]) -> Option<usize> {
-    let (["warren", "restore", _] | ["definitions", ..]) = path else { return None };
+    let (["warren", "restore", _] | ["definitions" | "all-configuration", ..]) = path else { return None };
     let caller =
         Caller::identify(headers, peer, broker.config().management_token(), &broker.metadata()).ok()?;
     caller.is(Role::Administrator).then(|| max_page_bytes(broker))
@@ -138,7 +138,7 @@ async fn import_one(call: &Call, definition: &Definition, site: Site) -> Result<
     let result = match call.broker.metadata().preview(&command) {
         Some(answer) if is_caller || call.broker.status().in_contact => answer,
         None if is_caller => return Ok(Imported::Kept("it is the user that restores".to_owned())),
-        _ => match call.broker.change(command).await {
+        _ => match call.broker.change_as(&call.actor, command).await {
             Ok(outcome) => Ok(outcome),
             Err(ChangeError::Refused(error)) => Err(error),
             Err(error) => return Err(error.into()),

@@ -10,12 +10,14 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 use warren_core::access::Pattern;
 
-use super::json::reply;
+use super::json::{List, reply};
 use super::{Answer, ApiError};
 
 const DEFAULT_PAGE_SIZE: usize = 100;
 const MAX_PAGE_SIZE: usize = 500;
 const MAX_COLUMNS: usize = 128;
+/// Other tasks get a turn after each so many items.
+const SLICE: usize = 128;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Shape {
@@ -28,15 +30,19 @@ pub struct Shape {
     columns: Vec<String>,
 }
 
+/// Marks an answer that has its shape already.
+#[derive(Clone)]
+struct Shaped;
+
 #[derive(Serialize)]
-struct Page<'a> {
+struct Page {
     total_count: usize,
     filtered_count: usize,
     item_count: usize,
     page: usize,
     page_size: usize,
     page_count: usize,
-    items: &'a [Box<RawValue>],
+    items: Vec<Box<RawValue>>,
 }
 
 pub fn read_switch(name: &str, value: &str) -> Result<bool, ApiError> {
@@ -70,7 +76,10 @@ impl Shape {
     }
 
     pub async fn apply(&self, answer: Response) -> Answer {
-        if *self == Self::default() || answer.status() != StatusCode::OK {
+        if *self == Self::default()
+            || answer.status() != StatusCode::OK
+            || answer.extensions().get::<Shaped>().is_some()
+        {
             return Ok(answer);
         }
         if answer.headers().get(header::CONTENT_TYPE).is_none_or(|kind| kind != "application/json") {
@@ -80,6 +89,59 @@ impl Shape {
         let shape = self.clone();
         let shaped = move || if whole.starts_with(b"[") { shape.list(&whole) } else { shape.object(&whole) };
         tokio::task::spawn_blocking(shaped).await.unwrap_or_else(|_| Err(ApiError::interrupted()))
+    }
+
+    /// For a long list, in its usual order: only the items of the page are shown. `fields` gives an object with
+    /// at least the field at that pointer.
+    pub async fn select<T: Sync>(
+        &self,
+        all: &[T],
+        name: impl Fn(&T) -> &str,
+        fields: impl Fn(&T, &str) -> Value,
+        show: impl Fn(&T) -> Value,
+    ) -> Answer {
+        let (is_wanted, sort, mut rows) = (self.filter()?, self.sort_pointer(), Vec::new());
+        for slice in all.chunks(SLICE) {
+            for item in slice {
+                if is_wanted(name(item)) {
+                    let key = if self.sort.is_empty() {
+                        Key::Missing
+                    } else {
+                        Key::of(fields(item, &sort).pointer(&sort))
+                    };
+                    rows.push((key, item));
+                }
+            }
+            tokio::task::yield_now().await;
+        }
+        self.order(&mut rows);
+        let mut answer = match self.page_of(&rows, all.len())? {
+            None => {
+                let mut list = List::default();
+                for (_, item) in rows {
+                    list.push(self.project(show(item))).await;
+                }
+                list.reply()?
+            }
+            Some((page, rows)) => {
+                let items: Result<Vec<_>, _> =
+                    rows.iter().map(|(_, it)| to_raw_value(&self.project(show(it)))).collect();
+                reply(Page { items: items.map_err(unreadable)?, ..page })?
+            }
+        };
+        answer.extensions_mut().insert(Shaped);
+        Ok(answer)
+    }
+
+    fn sort_pointer(&self) -> String {
+        format!("/{}", self.sort.replace('.', "/"))
+    }
+
+    fn order<K: PartialOrd, T>(&self, rows: &mut [(K, T)]) {
+        rows.sort_by(|(a, _), (b, _)| a.partial_cmp(b).unwrap_or(Ordering::Equal));
+        if self.sort_reverse {
+            rows.reverse();
+        }
     }
 
     fn object(self, whole: &[u8]) -> Answer {
@@ -93,7 +155,7 @@ impl Shape {
     fn list(self, whole: &[u8]) -> Answer {
         let is_wanted = self.filter()?;
         let all: Vec<&RawValue> = serde_json::from_slice(whole).map_err(unreadable)?;
-        let sort = format!("/{}", self.sort.replace('.', "/"));
+        let sort = self.sort_pointer();
         let mut rows = Vec::new();
         for item in &all {
             let item: Value = serde_json::from_str(item.get()).map_err(unreadable)?;
@@ -102,11 +164,12 @@ impl Shape {
                 rows.push((key, to_raw_value(&self.project(item)).map_err(unreadable)?));
             }
         }
-        rows.sort_by(|(a, _), (b, _)| a.partial_cmp(b).unwrap_or(Ordering::Equal));
-        if self.sort_reverse {
-            rows.reverse();
+        self.order(&mut rows);
+        let rows: Vec<_> = rows.into_iter().map(|(_, item)| item).collect();
+        match self.page_of(&rows, all.len())? {
+            None => reply(rows),
+            Some((page, items)) => reply(Page { items: items.to_vec(), ..page }),
         }
-        self.paginate(rows.into_iter().map(|(_, item)| item).collect(), all.len())
     }
 
     fn filter(&self) -> Result<impl Fn(&str) -> bool, ApiError> {
@@ -126,9 +189,10 @@ impl Shape {
         item
     }
 
-    fn paginate(&self, rows: Vec<Box<RawValue>>, total_count: usize) -> Answer {
+    /// The page without its items, and the rows that are on it. `None` if the whole list is wanted.
+    fn page_of<'a, T>(&self, rows: &'a [T], total_count: usize) -> Result<Option<(Page, &'a [T])>, ApiError> {
         let page = match (self.page, self.page_size) {
-            (None, None) => return reply(rows),
+            (None, None) => return Ok(None),
             (None, Some(_)) => return Err(ApiError::bad_request("'page_size' needs 'page'")),
             (Some(page), _) => page,
         };
@@ -140,7 +204,10 @@ impl Shape {
         }
         let items = rows.chunks(page_size).nth(page - 1).unwrap_or_default();
         let (filtered_count, item_count) = (rows.len(), items.len());
-        reply(Page { total_count, filtered_count, item_count, page, page_size, page_count, items })
+        Ok(Some((
+            Page { total_count, filtered_count, item_count, page, page_size, page_count, items: Vec::new() },
+            items,
+        )))
     }
 }
 

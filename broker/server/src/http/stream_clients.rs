@@ -1,13 +1,16 @@
-//! `/api/stream/connections`, `/api/stream/publishers` and `/api/stream/consumers`
+//! `/api/stream/connections`, `/api/stream/publishers`, `/api/stream/consumers` and a stream's `tracking`
 
 use std::collections::BTreeMap;
 
 use serde_json::json;
+use warren_core::backup::Piece;
+use warren_core::queue::QueueKind;
 
 use super::call::{Call, Verb};
 use super::connections::{self, Found, activity_fields, details, queue_details};
-use super::json::{List, extend, from_table};
+use super::json::{List, extend, from_table, reply};
 use super::queue_view::reports_of;
+use super::queues::{check_in_reach, find};
 use super::{Answer, ApiError};
 use crate::directory::{ConsumerDetails, Protocol, Selection};
 
@@ -39,8 +42,33 @@ pub async fn serve(call: &Call, path: &[&str]) -> Answer {
         }
         ["consumers"] => consumers(call, &visible(None).await?).await,
         ["consumers", vhost] => consumers(call, &visible(Some(vhost)).await?).await,
+        [vhost, stream, "tracking"] => tracking(call, vhost, stream).await,
         _ => Err(ApiError::no_route()),
     }
+}
+
+/// Consumers' stored offsets, and publishers' last ids.
+async fn tracking(call: &Call, vhost: &str, name: &str) -> Answer {
+    call.expect(Verb::Get)?;
+    let stream = Some(find(call, vhost, name)?)
+        .filter(|it| it.kind == QueueKind::Stream)
+        .ok_or_else(ApiError::not_found)?;
+    check_in_reach(call, stream)?;
+    let marked = call.broker.mark(stream.id).await.map_err(|_| ApiError::no_leader(stream.resource()))?;
+    let (mut offsets, mut writers) = (BTreeMap::new(), BTreeMap::new());
+    for piece in marked.mark.names {
+        match piece {
+            Piece::Offset { name, offset } => _ = offsets.insert(name, offset),
+            Piece::Sequence { name, id } => _ = writers.insert(name, id),
+            _ => {}
+        }
+    }
+    reply(match call.flags.kind.as_deref() {
+        None | Some("all") => json!({"offsets": offsets, "writers": writers}),
+        Some("offset") => json!({"offsets": offsets}),
+        Some("writer") => json!({"writers": writers}),
+        Some(_) => return Err(ApiError::bad_request("'type' must be all, offset or writer")),
+    })
 }
 
 async fn publishers(call: &Call, connections: &[Found], only: Option<&str>) -> Answer {
@@ -92,7 +120,7 @@ async fn consumers(call: &Call, connections: &[Found]) -> Answer {
                 "offset_lag": end.zip(position).map_or(0, |(end, next)| end.saturating_sub(next)),
                 "properties": from_table(properties),
             });
-            extend(&mut shown, activity_fields(subscription));
+            extend(&mut shown, activity_fields(subscription.is_active));
             list.push(shown).await;
         }
     }

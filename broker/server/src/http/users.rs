@@ -27,6 +27,12 @@ pub fn whoami(call: &Call) -> Answer {
     })
 }
 
+pub fn hash_password(call: &Call, password: &str) -> Answer {
+    call.caller.require(Role::Administrator)?;
+    call.expect(Verb::Get)?;
+    reply(json!({"ok": STANDARD.encode(hash(password.as_bytes(), HashAlgorithm::Sha256, None).as_bytes())}))
+}
+
 pub async fn list(call: &Call, without_permissions: bool) -> Answer {
     call.caller.require(Role::Administrator)?;
     call.expect(Verb::Get)?;

@@ -6,13 +6,14 @@ use warren_core::policy::{kind_name, parse_kind};
 
 use super::auth::Role;
 use super::body::Body;
-use super::call::{Call, OBJECT_METHODS, Verb};
+use super::call::{Call, OBJECT_METHODS, Verb, no_content};
 use super::json::{List, extend, from_table, reply, with_owner};
 use super::queue_view::{Reports, Totals, is_reachable};
 use super::queues::delete_all_if_empty;
 use super::{Answer, ApiError};
 
 pub const QUEUE_DEFAULTS: &str = "warren_queue_defaults";
+const PROTECTED: &str = "protected_from_deletion";
 
 pub async fn list(call: &Call) -> Answer {
     call.expect(Verb::Get)?;
@@ -32,7 +33,12 @@ pub async fn one(call: &Call, name: &str) -> Answer {
         Verb::Get => reply(show(call, call.vhost(name)?, Some(&call.broker.queue_reports(None).await))),
         Verb::Put => {
             let creator = call.caller.name().map(str::to_owned);
-            call.put(Command::PutVhost(read(name, creator, call.body()?)?)).await
+            let (update, protection) = read(name, creator, call.body()?)?;
+            let answer = call.put(update).await?;
+            if let Some(protection) = protection {
+                call.submit(protection).await?;
+            }
+            Ok(answer)
         }
         Verb::Delete if call.flags.if_empty => delete_if_empty(call, call.vhost(name)?).await,
         Verb::Delete => {
@@ -42,7 +48,40 @@ pub async fn one(call: &Call, name: &str) -> Answer {
     }
 }
 
-pub fn read(name: &str, creator: Option<String>, mut body: Body) -> Result<VhostUpdate, ApiError> {
+pub async fn protection(call: &Call, name: &str) -> Answer {
+    call.caller.require(Role::Administrator)?;
+    let is_protected = match call.verb {
+        Verb::Post => true,
+        Verb::Delete => false,
+        _ => return Err(ApiError::only("POST, DELETE")),
+    };
+    call.submit(Command::ProtectVhost { name: name.to_owned(), is_protected }).await?;
+    no_content()
+}
+
+/// A vhost runs on every node that does.
+pub fn start(call: &Call, name: &str, node: &str) -> Answer {
+    call.caller.require(Role::Administrator)?;
+    call.expect(Verb::Post)?;
+    call.vhost(name)?;
+    match is_reachable(
+        &call.broker,
+        call.metadata.roster().named(node).ok_or_else(ApiError::not_found)?.info.id,
+    ) {
+        true => no_content(),
+        false => Err(ApiError::unavailable(format!("node '{node}' is out of contact"))),
+    }
+}
+
+/// The vhost, and its protection if the body speaks of that.
+pub fn read(
+    name: &str,
+    creator: Option<String>,
+    mut body: Body,
+) -> Result<(Command, Option<Command>), ApiError> {
+    let protection = body
+        .optional_flag(PROTECTED)?
+        .map(|is_protected| Command::ProtectVhost { name: name.to_owned(), is_protected });
     let queue_type = body.text("default_queue_type")?.or(body.text("defaultqueuetype")?);
     let queue_type = queue_type.filter(|name| !matches!(name.as_str(), "" | "undefined"));
     let update = VhostUpdate {
@@ -54,11 +93,12 @@ pub fn read(name: &str, creator: Option<String>, mut body: Body) -> Result<Vhost
         creator,
         queue_defaults: body.table(QUEUE_DEFAULTS)?,
     };
-    body.finish().map(|()| update)
+    body.finish().map(|()| (Command::PutVhost(update), protection))
 }
 
 async fn delete_if_empty(call: &Call, vhost: &Vhost) -> Answer {
     let name = vhost.name.to_string();
+    vhost.check_unprotected()?;
     call.check_owner(&Object::Vhost(name.clone()))?;
     let queues: Vec<_> = call.metadata.queues_in(vhost).map(|queue| &**queue).collect();
     delete_all_if_empty(call, &queues).await?;
@@ -71,11 +111,15 @@ async fn delete_if_empty(call: &Call, vhost: &Vhost) -> Answer {
 }
 
 pub fn details(vhost: &Vhost) -> Value {
-    json!({
+    let mut details = json!({
         "description": vhost.description,
         "tags": vhost.tags,
         "default_queue_type": kind_name(vhost.default_queue_type),
-    })
+    });
+    if vhost.is_protected {
+        details[PROTECTED] = true.into();
+    }
+    details
 }
 
 fn show(call: &Call, vhost: &Vhost, reports: Option<&Reports>) -> Value {
@@ -89,7 +133,7 @@ fn show(call: &Call, vhost: &Vhost, reports: Option<&Reports>) -> Value {
     let mut shown = json!({
         "name": vhost.name,
         "metadata": details,
-        "protected_from_deletion": false,
+        PROTECTED: vhost.is_protected,
         "tracing": false,
         "cluster_state": nodes,
     });
@@ -98,7 +142,7 @@ fn show(call: &Call, vhost: &Vhost, reports: Option<&Reports>) -> Value {
     }
     extend(&mut shown, details);
     if let Some(reports) = reports {
-        extend(&mut shown, Totals::of(&call.metadata, &[vhost], reports).show());
+        extend(&mut shown, Totals::of(&call.metadata, &[vhost], reports).show(call));
     }
     with_owner(shown, &vhost.owner)
 }

@@ -83,6 +83,11 @@ impl Memory {
         self.budget
     }
 
+    /// Publishes that are unfinished or unanswered.
+    pub fn incoming_bytes(&self) -> usize {
+        self.incoming.used() + self.unfinished.used()
+    }
+
     /// For a shard that is about to read deliveries.
     pub fn try_deliver(&self, size: usize) -> Option<Share> {
         self.relayed.has_room().then(|| self.outgoing.try_overdraw(size))?

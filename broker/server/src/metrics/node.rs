@@ -11,9 +11,10 @@ use warren_core::roster::NodeStatus;
 use super::escaped;
 use crate::COMPATIBLE_VERSION;
 use crate::broker::Broker;
+use crate::traffic::Figure;
 
 pub fn register(registry: &mut Registry, broker: &Broker) {
-    let (node, status, metadata) = (broker.node_report(), broker.status(), broker.metadata());
+    let (node, status, metadata) = (broker.node_report(0), broker.status(), broker.metadata());
     let alarms = status.contacts.get(status.node.id).alarms;
     let peers = metadata
         .roster()
@@ -65,26 +66,59 @@ pub fn register(registry: &mut Registry, broker: &Broker) {
             .for_each(|name| registry.register(*name, help, ConstGauge::new(value.min(i64::MAX as u64))));
     }
     let snapshots = broker.runtime().snapshots_installed.load(Ordering::Relaxed);
-    let counters: [(&[&str], _, _); 4] = [
+    let count = |figure| broker.counters().get(figure);
+    let counters: &[(&[&str], _, _)] = &[
         (
             &["warren_messages_published", "rabbitmq_global_messages_received"],
             "Messages received from publishers",
-            node.published,
+            count(Figure::Published),
         ),
         (
             &["warren_messages_confirmed", "rabbitmq_global_messages_confirmed"],
             "Messages confirmed to publishers",
-            node.confirmed,
+            count(Figure::Confirmed),
         ),
         (
             &["warren_messages_delivered", "rabbitmq_global_messages_delivered"],
             "Messages delivered to consumers",
-            node.delivered,
+            count(Figure::Delivered),
         ),
+        (
+            &["rabbitmq_global_messages_redelivered"],
+            "Deliveries that were not the first",
+            count(Figure::Redelivered),
+        ),
+        (
+            &["rabbitmq_global_messages_acknowledged"],
+            "Messages that consumers acknowledged",
+            count(Figure::Acked),
+        ),
+        (
+            &["rabbitmq_global_messages_unroutable_returned"],
+            "Mandatory messages with no route",
+            count(Figure::Returned),
+        ),
+        (
+            &["rabbitmq_global_messages_unroutable_dropped"],
+            "Other messages with no route",
+            count(Figure::Dropped),
+        ),
+        (&["rabbitmq_connections_opened"], "Connections opened", count(Figure::ConnectionsOpened)),
+        (&["rabbitmq_connections_closed"], "Connections closed", count(Figure::ConnectionsClosed)),
+        (&["rabbitmq_channels_opened"], "Channels opened", count(Figure::ChannelsOpened)),
+        (&["rabbitmq_channels_closed"], "Channels closed", count(Figure::ChannelsClosed)),
+        (&["rabbitmq_queues_declared"], "Declarations of queues over AMQP", count(Figure::QueuesDeclared)),
         (&["warren_snapshots_installed"], "Queue replicas brought up to date by a snapshot", snapshots),
     ];
-    for (names, help, value) in counters {
+    for &(names, help, value) in counters {
         names.iter().for_each(|name| registry.register(*name, help, ConstCounter::new(value)));
+    }
+    let syncs = broker.runtime().sync_seconds.clone();
+    registry.register("warren_fsync_seconds", "How long the log took to write and sync each batch", syncs);
+    if let Some(seconds) = node.disk_alarm_seconds {
+        let (name, help) =
+            ("warren_disk_alarm_in_seconds", "The time until the disk alarm, at the present pace");
+        registry.register(name, help, ConstGauge::new(seconds.min(i64::MAX as u64)));
     }
     if let Some(certificates) = broker.certificates() {
         let (name, help) =

@@ -6,18 +6,17 @@ use std::sync::Arc;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
 use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
-use warren_cluster::client::QueueReport;
-use warren_core::metadata::Metadata;
+use warren_cluster::client::{QueueFigure, QueueReport};
+use warren_core::metadata::{Metadata, QueueRecord};
 
 use super::escaped;
 
 type Figure = fn(&QueueReport) -> u64;
 
 const FIGURES: [(&str, &str, Figure); 11] = [
-    ("rabbitmq_queue_messages", "All messages", |it| {
-        it.stats.ready + it.stats.unsettled + it.stats.delayed + it.stats.held
-    }),
+    ("rabbitmq_queue_messages", "All messages", |it| it.stats.messages()),
     ("rabbitmq_queue_messages_ready", "Messages that wait for a consumer", |it| it.stats.ready),
     ("rabbitmq_queue_messages_unacked", "Messages that a consumer holds", |it| it.stats.unsettled),
     ("rabbitmq_queue_messages_ready_bytes", "The size of the ready messages", |it| it.stats.ready_bytes),
@@ -35,6 +34,17 @@ const FIGURES: [(&str, &str, Figure); 11] = [
         it.voters.len().saturating_sub(it.caught_up.len()) as u64
     }),
 ];
+
+const COUNTS: [(&str, &str, QueueFigure); 4] = [
+    ("rabbitmq_queue_messages_published", "Messages that the queue took", QueueFigure::Published),
+    ("warren_queue_messages_delivered", "Deliveries", QueueFigure::Delivered),
+    ("rabbitmq_queue_messages_redelivered", "Deliveries that were not the first", QueueFigure::Redelivered),
+    ("warren_queue_messages_acked", "Messages acknowledged, automatically or not", QueueFigure::Acked),
+];
+
+fn labels(queue: &QueueRecord) -> [(&'static str, String); 2] {
+    [("vhost", escaped(&queue.vhost)), ("queue", escaped(&queue.name))]
+}
 
 #[derive(Debug)]
 pub struct Queues {
@@ -66,11 +76,28 @@ impl Collector for Queues {
                 continue;
             }
             for (queue, report) in &queues {
-                let labels = [("vhost", escaped(&queue.vhost)), ("queue", escaped(&queue.name))];
-                ConstGauge::new(figure(report)).encode(metric.encode_family(&labels)?)?;
+                ConstGauge::new(figure(report)).encode(metric.encode_family(&labels(queue))?)?;
             }
         }
-        if self.is_per_object { self.encode_limits(&mut encoder) } else { Ok(()) }
+        if !self.is_per_object {
+            return Ok(());
+        }
+        // A sum of these would fall whenever a leader moved.
+        for (name, help, figure) in COUNTS {
+            let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
+            for (queue, report) in &queues {
+                ConstCounter::new(report.motion.figures.value(figure as usize))
+                    .encode(metric.encode_family(&labels(queue))?)?;
+            }
+        }
+        let (name, help) =
+            ("rabbitmq_queue_consumer_capacity", "The share of the time in which consumers kept up");
+        let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        for (queue, report) in &queues {
+            let capacity = f64::from(report.motion.capacity_per_mille) / 1000.0;
+            ConstGauge::new(capacity).encode(metric.encode_family(&labels(queue))?)?;
+        }
+        self.encode_limits(&mut encoder)
     }
 }
 

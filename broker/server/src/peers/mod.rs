@@ -16,7 +16,9 @@ use serde::{Deserialize, Serialize};
 use warren_cluster::client::QueueReport;
 use warren_cluster::founding::{Charter, Introduction};
 use warren_cluster::wire::{Lane, PeerMessage};
-use warren_core::ids::{ClientId, ClusterId, NodeId, QueueId};
+use warren_core::ids::{ClientId, ClusterId, Millis, NodeId, QueueId};
+use warren_core::metadata::Name;
+use warren_core::trend::Measured;
 
 pub use inbound::{Doors, serve};
 pub use outbound::Haste;
@@ -33,11 +35,12 @@ use outbound::Outbound;
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Call {
     QueueReports(Option<QueueId>),
-    NodeReport,
+    /// With that much of its past.
+    NodeReport(Millis),
     Usage(Login),
     OutdatedDeclarers(Option<QueueId>),
     /// Of this vhost.
-    QuotaUse(warren_core::metadata::Name),
+    QuotaUse(Name),
     /// Add the caller to this cluster.
     Admit(ClusterId),
     /// Answered by a node that has the stream's log.
@@ -53,6 +56,15 @@ pub enum Call {
     Look(crate::broker::browse::Look),
     /// Answered by the versions that can apply the entries of a restore.
     CanRestore,
+    MemoryUse,
+    Audit,
+    LoginCounts {
+        resets: bool,
+    },
+    ExchangeTraffic {
+        vhost: Option<Name>,
+        name: Option<Name>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -71,6 +83,11 @@ pub enum Answer {
     ConnectionClosed(bool),
     Sight(crate::broker::browse::Sight),
     CanRestore,
+    MemoryUse(crate::broker::MemoryUse),
+    Audit(Option<Vec<crate::audit::Entry>>),
+    LoginCounts(Vec<(String, [u64; 2])>),
+    /// By vhost and name.
+    ExchangeTraffic(Vec<((Name, Name), Measured)>),
 }
 
 /// Where a peer was when it last dialled this node. That can be newer than the roster.

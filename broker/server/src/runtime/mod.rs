@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arc_swap::ArcSwap;
+use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::{oneshot, watch};
 use warren_cluster::client::{Event, Request};
 use warren_cluster::wire::PeerMessage;
@@ -33,6 +34,9 @@ pub use logs::Logs;
 use shard_host::ShardHost;
 use shortage::Shortage;
 use threads::Watchdog;
+
+const SYNC_BUCKETS: [f64; 14] =
+    [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0];
 
 /// With the events comes the memory of their deliveries.
 pub type EventSender = tokio::sync::mpsc::UnboundedSender<(Vec<Event>, Share)>;
@@ -82,6 +86,8 @@ pub struct Runtime {
     pub status: watch::Sender<Arc<Status>>,
     pub logs: Logs,
     pub snapshots_installed: AtomicU64,
+    /// How long each group commit took to write and sync.
+    pub sync_seconds: Histogram,
     control: Inbox<ControlWork>,
     shards: Vec<ShardHost>,
     log: Inbox<LogWork>,
@@ -107,6 +113,7 @@ impl Runtime {
             status: watch::Sender::new(control.status().clone()),
             logs: Logs::default(),
             snapshots_installed: AtomicU64::new(0),
+            sync_seconds: Histogram::new(SYNC_BUCKETS),
             control: Inbox::default(),
             watchdog: Watchdog::new(shards.len()),
             shards: shards.into_iter().map(|shard| ShardHost::new(shard, memory.clone())).collect(),

@@ -130,13 +130,19 @@ pub(super) fn run_log(runtime: &Arc<Runtime>, mut writer: LogWriter) -> Result<(
         }
         runtime.watchdog.watch(Watchdog::LOG, || {
             let (is_idle, is_light) = (appends.is_empty(), size <= LIGHT_BYTES);
-            for effect in writer.write(appends)? {
+            let started = Instant::now();
+            let effects = writer.write(appends)?;
+            let took = started.elapsed();
+            for effect in effects {
                 match effect {
                     Effect::Shard(shard, input) if is_light && !runtime.log.is_urgent() => {
                         runtime.run_on_shard(shard, ShardWork::Input(input));
                     }
                     effect => runtime.perform(effect),
                 }
+            }
+            if size > 0 {
+                runtime.sync_seconds.observe(took.as_secs_f64());
             }
             writer.tidy()?.into_iter().for_each(|effect| runtime.perform(effect));
             if restocking.is_due() {

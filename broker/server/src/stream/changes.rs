@@ -12,6 +12,7 @@ use warren_protocol::stream::{Body, Code, Correlation, CreateSuperStream, Server
 
 use super::connection::Connection;
 use super::limits;
+use crate::audit::Actor;
 use crate::broker::{Broker, ChangeError};
 
 /// Each is the queue argument of the same name with `x-` in front.
@@ -57,14 +58,14 @@ fn refusal(error: MetadataError) -> Code {
     code
 }
 
-async fn apply(broker: &Broker, command: Command) -> Result<Outcome, Code> {
+async fn apply(broker: &Broker, actor: &Actor, command: Command) -> Result<Outcome, Code> {
     // What a node knows while it is cut off may be old, so only the log can answer then.
     if broker.status().in_contact
         && let Some(answer) = broker.metadata().preview(&command)
     {
         return answer.map_err(refusal);
     }
-    broker.change(command).await.map_err(|error| match error {
+    broker.change_as(actor, command).await.map_err(|error| match error {
         ChangeError::Refused(error) => refusal(error),
         ChangeError::Unavailable => Code::InternalError,
     })
@@ -84,6 +85,14 @@ impl Connection {
         self.changes.spawn(tracing::Instrument::in_current_span(response));
     }
 
+    fn actor(&self) -> Actor {
+        Actor {
+            user: Some(self.profile.login.user.clone()),
+            address: self.profile.ends.peer.ip(),
+            protocol: "stream",
+        }
+    }
+
     fn authorized(&self, command: Command) -> Result<Command, Code> {
         self.broker().metadata().authorize(&self.profile.login.user, &command).map_err(refusal)?;
         Ok(command)
@@ -94,8 +103,9 @@ impl Connection {
         let plain = QueueDeclaration::new(self.vhost(), new_name(stream)?, broker.site());
         let declaration = QueueDeclaration { arguments: queue_arguments(arguments)?, ..plain };
         let command = self.authorized(Command::DeclareQueue(declaration))?;
+        let actor = self.actor();
         self.change(id, async move {
-            let Outcome::Queue { id: stream, created: true } = apply(&broker, command).await? else {
+            let Outcome::Queue { id: stream, created: true } = apply(&broker, &actor, command).await? else {
                 return Err(Code::StreamExists);
             };
             await_leaders(&broker, vec![stream]).await;
@@ -106,8 +116,9 @@ impl Connection {
 
     pub fn delete(&mut self, id: Correlation, stream: &str) -> Result<(), Code> {
         let (broker, stream) = (self.broker().clone(), self.stream(stream, Access::Configure)?.id);
+        let actor = self.actor();
         self.change(id, async move {
-            broker.delete_queue(stream, None, false).await.map(drop).map_err(|_| Code::InternalError)
+            broker.delete_queue(&actor, stream, None, false).await.map(drop).map_err(|_| Code::InternalError)
         });
         Ok(())
     }
@@ -132,8 +143,9 @@ impl Connection {
             arguments: queue_arguments(&request.arguments)?,
             site: broker.site(),
         }))?;
+        let actor = self.actor();
         self.change(id, async move {
-            apply(&broker, command).await?;
+            apply(&broker, &actor, command).await?;
             let metadata = broker.metadata();
             let partitions = metadata.partitions(&vhost, &name).unwrap_or_default();
             await_leaders(&broker, partitions.iter().map(|partition| partition.stream.id).collect()).await;
@@ -147,8 +159,13 @@ impl Connection {
         self.check(&metadata, Access::Configure, Resource::exchange(self.vhost(), name))?;
         let deletion = metadata.super_stream_deletion(self.vhost(), name).ok_or_else(|| self.not_found())?;
         let command = self.authorized(deletion)?;
+        let actor = self.actor();
         self.change(id, async move {
-            if apply(&broker, command).await?.is_change() { Ok(()) } else { Err(Code::StreamDoesNotExist) }
+            if apply(&broker, &actor, command).await?.is_change() {
+                Ok(())
+            } else {
+                Err(Code::StreamDoesNotExist)
+            }
         });
         Ok(())
     }

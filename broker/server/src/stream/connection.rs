@@ -272,10 +272,9 @@ impl Connection {
     pub fn activity(&self) -> Activity {
         Activity {
             is_blocked: self.outbox.is_blocked() || self.throttled_until.is_some(),
-            channels: 0,
-            channel_reports: Vec::new(),
             publishers: self.publishers.values().map(|publisher| publisher.report.clone()).collect(),
             consumers: self.subscriptions.by_id.values().map(Subscription::report).collect(),
+            ..Activity::default()
         }
     }
 }

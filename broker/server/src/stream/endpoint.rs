@@ -101,7 +101,7 @@ impl Endpoints {
             _ => None,
         };
         if nodes.iter().any(|node| contacts.is_reachable(*node) && look_up(node).is_none()) {
-            let reports = broker.node_reports().await;
+            let reports = broker.node_reports(0).await;
             let mut known = self.known();
             known.retain(|&node, _| contacts.is_reachable(node));
             for (node, report) in reports {

@@ -205,6 +205,7 @@ impl<'a> Handshake<'a> {
                     let delay = self.node.broker.registry().logins().delay(&attempt, Instant::now());
                     progress = if delay.is_zero() { progress } else { Progress::Wait(delay) };
                 }
+                self.node.broker.registry().logins().count("stream", user.is_ok());
                 match user {
                     Ok(user) => (self.profile.login.user, self.profile.mechanism) = (user, mechanism.into()),
                     Err(code) => return Some(Progress::Refuse(correlation, code)),

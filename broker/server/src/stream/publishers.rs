@@ -1,7 +1,6 @@
 //! Publishers: their messages on the way to a stream, and the confirms on the way back.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use warren_core::access::Access;
 use warren_core::metadata::Name;
@@ -17,6 +16,7 @@ use crate::budget::Share;
 use crate::directory::PublisherReport;
 use crate::quota::{Meter, Verdict};
 use crate::system;
+use crate::traffic::Figure;
 
 /// None, gzip, Snappy, LZ4 and Zstandard.
 const LAST_COMPRESSION: u8 = 4;
@@ -229,7 +229,7 @@ impl Connection {
             return self.lose_stream(stream);
         }
         publisher.report.confirmed += ids.len() as u64;
-        self.node.broker.counters().confirmed.fetch_add(ids.len() as u64, Relaxed);
+        self.node.broker.counters().add(Figure::Confirmed, ids.len() as u64);
         let (repeats, per_frame) =
             (publisher.take_repeats(&mut ids), ServerFrame::ids_per_frame(self.profile.frame_max));
         for ids in ids.chunks(per_frame).chain(repeats.chunks(per_frame)) {
@@ -239,7 +239,7 @@ impl Connection {
 
     fn count_published(&mut self, id: u8, count: usize) {
         self.publishers.entry(id).and_modify(|publisher| publisher.report.published += count as u64);
-        self.broker().counters().published.fetch_add(count as u64, Relaxed);
+        self.broker().counters().add(Figure::Published, count as u64);
     }
 
     fn refuse_messages(&mut self, id: u8, ids: &[u64], code: Code) {

@@ -4,7 +4,6 @@ use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use bytes::Buf;
@@ -24,9 +23,11 @@ use super::{Node, limits};
 use crate::amqp::{Heartbeats, Registry, Verdict};
 use crate::broker::Status;
 use crate::broker::streams::ReadError;
-use crate::directory::{Ends, Inquiry, Listing};
+use crate::directory::{Activity, Ends, Inquiry, Listing};
 use crate::memory::{Input, Spooled, Unread};
+use crate::system;
 use crate::tls::Socket;
+use crate::traffic::{Figure, Octets};
 
 const HEARTBEAT_SIZE: usize = 8;
 
@@ -51,6 +52,7 @@ struct Driver {
     input: Input,
     /// None while the buffers are as small as they get.
     shrink_at: Option<Instant>,
+    octets: Octets,
 }
 
 pub async fn run(mut stream: Socket, peer: SocketAddr, node: Arc<Node>, registry: Registry) {
@@ -88,6 +90,7 @@ async fn converse(
         unread: Unread::new(&broker.runtime().memory),
         input: Input::new(&broker.runtime().memory, input),
         shrink_at: None,
+        octets: Octets::default(),
     };
     let revoked = async {
         loop {
@@ -103,9 +106,9 @@ async fn converse(
             () = broker.closing() => "the node is stopping".to_owned(),
         }
     };
-    broker.counters().connections.fetch_add(1, Relaxed);
+    broker.counters().add(Figure::ConnectionsOpened, 1);
     driver.serve(stream, reason_to_close).await;
-    broker.counters().connections.fetch_sub(1, Relaxed);
+    broker.counters().add(Figure::ConnectionsClosed, 1);
     Ok(driver.connection.finish().then_some(driver.connection.output))
 }
 
@@ -207,6 +210,11 @@ impl Driver {
             connection.review_streams();
         }
         match wake {
+            Wake::Read(Ok(count)) => self.octets.add(Octets::READ, count as u64, system::now()),
+            Wake::Wrote(Ok(count)) => self.octets.add(Octets::WRITTEN, count as u64, system::now()),
+            _ => {}
+        }
+        match wake {
             Wake::Read(Ok(0)) => connection.hang_up("the client closed its socket"),
             Wake::Read(Err(error)) => connection.hang_up(&error.to_string()),
             Wake::Read(Ok(_)) => self.on_read(),
@@ -218,7 +226,10 @@ impl Driver {
             Wake::Progress(id, progress) => connection.on_progress(id, progress),
             Wake::Response(Ok(response)) => connection.output.send(&response),
             Wake::Response(Err(error)) => connection.close(&error.to_string()),
-            Wake::Inquiry(Inquiry::Report(reply)) => _ = reply.send(connection.activity()),
+            Wake::Inquiry(Inquiry::Report(reply)) => {
+                _ = reply
+                    .send(Activity { octets: self.octets.measured(system::now()), ..connection.activity() })
+            }
             Wake::Inquiry(Inquiry::Close { reason }) => connection.close(&reason),
         }
         self.connection.check_subscription_deadlines();

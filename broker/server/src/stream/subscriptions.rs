@@ -1,7 +1,6 @@
 //! Subscriptions: credit, deliveries, and taking turns in a group with a single active consumer.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -22,6 +21,7 @@ use crate::broker::streams::ReadError;
 use crate::budget::Share;
 use crate::directory::{ConsumerDetails, ConsumerReport, SubscriptionReport};
 use crate::system;
+use crate::traffic::Figure;
 
 pub struct Subscription {
     consumer: ConsumerId,
@@ -241,7 +241,7 @@ impl Connection {
             }
             Ok(Progress::Read { chunks, last_chunk }) => {
                 let records = chunks.iter().map(|chunk| u64::from(chunk.records())).sum();
-                broker.counters().delivered.fetch_add(records, Relaxed);
+                broker.counters().add(Figure::Delivered, records);
                 figures.consumed += records;
                 for chunk in &chunks {
                     self.output.deliver(id, self.delivers_v2.then_some(last_chunk), chunk);

@@ -48,6 +48,7 @@ fn running(size: u32, desired: u32) -> Observed {
             metadata_leader: Some(name(0)),
             settled: true,
             moving_queues: 0,
+            moving_leaders: 0,
             nodes: (0..size).map(member).collect(),
         }),
         lost_queues: Vec::new(),

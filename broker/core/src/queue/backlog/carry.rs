@@ -15,7 +15,8 @@ impl Backlog {
     /// Of `ids`, those behind a cursor, rising, each with whether it may have been delivered before.
     pub fn waiting(&self, ids: Range<MessageId>) -> impl Iterator<Item = (MessageId, bool)> {
         self.lanes.iter().flat_map(move |lane| {
-            (lane.ids.start.max(ids.start)..lane.ids.end.min(ids.end)).map(|id| (id, id < lane.suspect_below))
+            let wanted = lane.ids.start.max(ids.start)..lane.ids.end.min(ids.end);
+            self.stretches(wanted).flatten().map(|id| (id, id < lane.suspect_below))
         })
     }
 

@@ -92,7 +92,11 @@ impl Rig {
     }
 
     fn name_of(&self, item: &Item) -> u32 {
-        u32::from_le_bytes(self.store.0[&item.id].1.parts().routing_key.try_into().unwrap())
+        self.name_of_id(item.id)
+    }
+
+    fn name_of_id(&self, id: MessageId) -> u32 {
+        u32::from_le_bytes(self.store.0[&id].1.parts().routing_key.try_into().unwrap())
     }
 
     fn restore_from_snapshot(&mut self) {

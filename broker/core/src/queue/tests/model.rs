@@ -231,6 +231,24 @@ fn step(rig: &mut Rig, model: &mut Model, name: u32, random: &mut fastrand::Rng)
             settled.into_iter().for_each(|(_, letter)| model.settle(letter, outcome));
             rig.send(Op::Settle { consumer: consumer(serial), first, last, outcome })
         }
+        (17, _) => {
+            let live = rig.queue.browse(0..MessageId::MAX, usize::MAX);
+            let ids: std::collections::BTreeSet<_> =
+                live.into_keys().filter(|_| random.u8(..3) == 0).collect();
+            let names: Vec<_> = ids.iter().map(|&id| rig.name_of_id(id)).collect();
+            let mut picked: Vec<_> = model.ready.extract_if(.., |it| names.contains(&it.name)).collect();
+            picked.sort_by_key(|it| names.iter().position(|&name| name == it.name));
+            let taker = consumer(name.into());
+            let mut outputs = rig.send(Op::Pick { consumer: taker, ids });
+            outputs.retain(|it| !matches!(*it, Output::Deliver { consumer, .. } if consumer == taker));
+            let held = rig.queue.unsettled(rig.origin.node, taker, 0..u64::MAX);
+            let held: Vec<_> = held.map(|it| (rig.name_of(&it.item), it.item.history)).collect();
+            assert_eq!(held, picked.iter().map(|it| (it.name, it.history)).collect::<Vec<_>>());
+            model
+                .takers
+                .insert(name.into(), Taker { holds: (0..).zip(picked).collect(), ..Taker::default() });
+            outputs
+        }
         (16, _) if random.u8(..4) == 0 => {
             (model.ready, model.delayed) = Default::default();
             rig.send(Op::Purge)
@@ -303,4 +321,25 @@ fn the_queue_does_what_the_model_does_across_snapshots() {
             }
         }
     }
+}
+
+#[test]
+fn picking_stops_at_the_limit_on_gaps_unless_it_opens_none() {
+    let mut rig = Rig::new(Settings::default());
+    let (mut pack, count) = (PackBuilder::default(), 2 * MAX_GAPS as u64 + 4);
+    (0..count).for_each(|_| pack.push(&Parts::default()));
+    rig.send(Op::Publish(pack.finish()));
+    let first = rig.queue.mark().spans[0].start;
+    let mut pick = |serial, places: &mut dyn Iterator<Item = u64>| {
+        let ids = places.map(|place| first + place).collect();
+        let outputs = rig.send(Op::Pick { consumer: consumer(serial), ids });
+        outputs
+            .into_iter()
+            .find_map(|it| if let Output::Reply { reply, .. } = it { Some(reply) } else { None })
+    };
+    let left = |ready| Some(Reply::Counts { ready, consumers: 0 });
+    assert_eq!(pick(1, &mut (1..count - 4).step_by(2)), left(count / 2 + 2));
+    assert_eq!(pick(2, &mut [count - 1].into_iter()), Some(Reply::Refused(Refusal::TooMany)));
+    assert_eq!(pick(3, &mut [0, count - 4].into_iter()), left(count / 2));
+    assert_eq!(pick(4, &mut [count - 1].into_iter()), left(count / 2 - 1));
 }

@@ -52,7 +52,9 @@ impl Rig {
             max_message_bytes: 1 << 20,
             memory: Arc::new(crate::memory::Memory::new(1 << 30, 1 << 20, 1 << 20, &std::env::temp_dir())),
             site: Box::new(site),
-            server_properties: Vec::new(),
+            cluster_name: Box::new(String::new),
+            purge_needs_configure: false,
+            exchange_traffic: Default::default(),
         };
         let (registration, _) = Registry::default().register(ClientId(1));
         let now = Instant::now();

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
-use warren_core::metadata::{Definition, Limits, Metadata, Target};
+use warren_core::metadata::{Definition, Metadata, Target};
 use warren_core::policy::{PolicyKind, kind_name};
 
 use crate::COMPATIBLE_VERSION;
 use crate::http::json::{extend, from_table, reply};
-use crate::http::{Answer, ApiError, limits, users, vhosts};
+use crate::http::{Answer, ApiError, limits, parameters, policies, users, vhosts};
 
 const OF_A_VHOST: [&str; 5] = ["parameters", "policies", "queues", "exchanges", "bindings"];
 const OF_THE_CLUSTER: [&str; 5] =
@@ -19,15 +19,10 @@ pub fn write(metadata: &Metadata, cluster: &str, only: Option<&str>) -> Answer {
     let raw = |value: &Value| to_raw_value(value).map_err(|_| ApiError::interrupted());
     let wanted = OF_A_VHOST.into_iter().chain(OF_THE_CLUSTER.into_iter().filter(|_| only.is_none()));
     let mut sections: BTreeMap<&str, Vec<Box<RawValue>>> = wanted.map(|name| (name, Vec::new())).collect();
-    let limited = metadata.vhosts().filter(|vhost| vhost.limits != Limits::default()).map(|vhost| {
-        let value = limits::show(&vhost.limits);
-        (
-            "parameters",
-            json!({"vhost": vhost.name, "component": "vhost-limits", "name": "limits", "value": value}),
-        )
-    });
+    let of_vhosts =
+        metadata.vhosts().flat_map(parameters::of_vhost).map(|parameter| ("parameters", parameter));
     for (section, mut item) in
-        metadata.definitions().into_iter().filter_map(|it| show(metadata, it)).chain(limited)
+        metadata.definitions().into_iter().filter_map(|it| show(metadata, it)).chain(of_vhosts)
     {
         let is_wanted = only.is_none_or(|only| {
             item.as_object_mut().and_then(|fields| fields.remove("vhost")).is_some_and(|vhost| vhost == only)
@@ -95,21 +90,14 @@ fn show(metadata: &Metadata, definition: Definition) -> Option<(&'static str, Va
             json!({"vhost": vhost, "user": user, "exchange": exchange, "write": write, "read": read}),
         ),
         Definition::Policy(it) => {
-            let mut shown = json!({"vhost": it.vhost, "name": it.name});
-            let rule = json!({
-                "pattern": it.pattern,
-                "apply-to": it.apply_to.name(),
-                "priority": it.priority,
-                "definition": from_table(&it.definition),
-            });
-            let (section, more) = match it.kind {
-                PolicyKind::Regular => ("policies", rule),
-                PolicyKind::Operator => {
-                    ("parameters", json!({"component": "operator_policy", "value": rule}))
-                }
-            };
-            extend(&mut shown, more);
-            (section, shown)
+            let policy = metadata
+                .vhost(&it.vhost)?
+                .policy(it.kind, &it.name)
+                .filter(|_| it.kind == PolicyKind::Regular)?;
+            ("policies", policies::show_lasting(&it.vhost, policy))
+        }
+        Definition::GlobalParameter { name, .. } => {
+            ("global_parameters", json!({"name": name, "value": parameters::global_value(metadata, &name)?}))
         }
         Definition::Exchange(it) => (
             "exchanges",
@@ -148,7 +136,9 @@ fn show(metadata: &Metadata, definition: Definition) -> Option<(&'static str, Va
             });
             ("bindings", shown)
         }
-        // These go with their user, or together as one parameter.
-        Definition::UserLimit { .. } | Definition::VhostLimit { .. } => return None,
+        // These go with their user or vhost, or together as one parameter.
+        Definition::UserLimit { .. } | Definition::VhostLimit { .. } | Definition::VhostProtection { .. } => {
+            return None;
+        }
     })
 }

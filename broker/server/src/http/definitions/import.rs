@@ -24,7 +24,7 @@ pub async fn run(call: &Call, vhost: Option<String>) -> Answer {
     for batch in batches {
         let mut changes = Vec::new();
         for (_, command) in batch {
-            changes.push(call.broker.change(command.clone()));
+            changes.push(call.broker.change_as(&call.actor, command.clone()));
         }
         for ((place, _), result) in batch.iter().zip(join_all(changes).await) {
             result.map_err(|error| {

@@ -7,6 +7,7 @@ mod plan;
 use super::auth::Role;
 use super::call::{Call, Verb};
 use super::{Answer, ApiError};
+use crate::audit::Deed;
 
 /// Of the cluster, or of one vhost.
 pub async fn serve(call: &Call, vhost: Option<&str>) -> Answer {
@@ -14,6 +15,9 @@ pub async fn serve(call: &Call, vhost: Option<&str>) -> Answer {
     let vhost = vhost.map(|name| call.vhost(name)).transpose()?.map(|vhost| vhost.name.to_string());
     match call.verb {
         Verb::Get => {
+            if vhost.is_none() {
+                call.audit(Deed::of_password_hashes("export_definitions"));
+            }
             let (metadata, cluster) = (call.metadata.clone(), call.broker.cluster_name());
             let written =
                 tokio::task::spawn_blocking(move || export::write(&metadata, &cluster, vhost.as_deref()));

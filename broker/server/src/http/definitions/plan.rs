@@ -15,7 +15,7 @@ use crate::broker::Broker;
 use crate::http::body::Body;
 use crate::http::load::MAX_BODY_BYTES;
 use crate::http::restore::sites;
-use crate::http::{ApiError, exchanges, policies, queues, users, vhosts};
+use crate::http::{ApiError, exchanges, parameters, policies, queues, users, vhosts};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const MAX_WARNINGS: usize = 100;
@@ -202,8 +202,8 @@ impl Plan {
     fn vhost(&mut self, mut body: Body) -> Result<(), ApiError> {
         let (name, limits) = (body.required_text("name")?, body.object("limits")?);
         body.flatten("metadata")?;
-        let update = vhosts::read(&name, self.creator.clone(), body)?;
-        self.add(Command::PutVhost(update))?;
+        let (update, protection) = vhosts::read(&name, self.creator.clone(), body)?;
+        [update].into_iter().chain(protection).try_for_each(|command| self.add(command))?;
         self.vhost_limits(&name, limits)
     }
 
@@ -235,25 +235,17 @@ impl Plan {
 
     fn global_parameter(&mut self, mut body: Body) -> Result<(), ApiError> {
         let name = body.required_text("name")?;
-        // The first is the old cluster's own. Every export has the second, mostly empty.
-        let is_empty = name == "internal_cluster_id" || (name == "cluster_tags" && body.finish().is_ok());
-        if !is_empty {
-            self.warn(format!("'{name}' is left out, as Warren has no global parameters"));
-        }
-        Ok(())
+        // That one is the old cluster's own.
+        if name == "internal_cluster_id" { Ok(()) } else { self.add(parameters::read_global(&name, body)?) }
     }
 
     fn parameter(&mut self, mut body: Body) -> Result<(), ApiError> {
         let (vhost, name) = (self.vhost_of(&mut body)?, body.required_text("name")?);
-        match body.required_text("component")?.as_str() {
-            "vhost-limits" => self.vhost_limits(&vhost, body.object("value")?)?,
-            "operator_policy" => {
-                let policy = policies::read(PolicyKind::Operator, &vhost, &name, body.object("value")?)?;
-                self.add(Command::PutPolicy(policy))?;
-            }
-            other => return Err(ApiError::bad_request(format!("Warren has no component '{other}'"))),
-        }
-        body.finish()
+        let (component, value) = (body.required_text("component")?, body.object("value")?);
+        body.finish()?;
+        parameters::commands(&component, &vhost, &name, Some(value))?
+            .into_iter()
+            .try_for_each(|it| self.add(it))
     }
 
     fn policy(&mut self, mut body: Body) -> Result<(), ApiError> {

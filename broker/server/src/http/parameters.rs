@@ -1,0 +1,171 @@
+//! `/api/parameters` and `/api/global-parameters`
+//!
+//! A vhost's limits and its operator policies are parameters in RabbitMQ, so they can be reached as such.
+
+use serde_json::{Value, json};
+use warren_core::metadata::bounds::MAX_NAME_BYTES;
+use warren_core::metadata::{Command, Limit, Limits, Metadata, Outcome, Vhost};
+use warren_core::policy::PolicyKind;
+
+use super::auth::Role;
+use super::body::{Body, missing};
+use super::call::{Call, OBJECT_METHODS, Verb, no_content, written};
+use super::json::{List, reply};
+use super::{Answer, ApiError, limits, policies};
+use crate::broker::CLUSTER_NAME;
+
+const LIMITS: &str = "vhost-limits";
+const OPERATOR_POLICY: &str = "operator_policy";
+
+pub async fn serve(call: &Call, path: &[&str]) -> Answer {
+    call.caller.require(Role::Policymaker)?;
+    match *path {
+        [] | [_] | [_, _] => list(call, path.first().copied(), path.get(1).copied()).await,
+        [component, vhost, name] => one(call, component, call.vhost(vhost)?, name).await,
+        _ => Err(ApiError::no_route()),
+    }
+}
+
+pub fn of_vhost(vhost: &Vhost) -> impl Iterator<Item = Value> + Send {
+    let limits = (vhost.limits != Limits::default()).then(|| (LIMITS, "limits", limits::show(&vhost.limits)));
+    let policies =
+        vhost.policies(PolicyKind::Operator).map(|it| (OPERATOR_POLICY, &*it.name, policies::rule(it)));
+    let show = |(component, name, value)| json!({"vhost": vhost.name, "component": component, "name": name, "value": value});
+    limits.into_iter().chain(policies).map(show)
+}
+
+async fn list(call: &Call, component: Option<&str>, vhost: Option<&str>) -> Answer {
+    call.expect(Verb::Get)?;
+    let mut list = List::default();
+    for vhost in call.vhosts(vhost)? {
+        for parameter in of_vhost(vhost) {
+            if component.is_none_or(|wanted| parameter["component"] == wanted) {
+                list.push(parameter).await;
+            }
+        }
+    }
+    list.reply()
+}
+
+async fn one(call: &Call, component: &str, vhost: &Vhost, name: &str) -> Answer {
+    let present = of_vhost(vhost).find(|it| it["component"] == component && it["name"] == name);
+    let value = match call.verb {
+        Verb::Get => return reply(present.ok_or_else(ApiError::not_found)?),
+        Verb::Put => {
+            let mut body = call.body()?;
+            body.text("component")?;
+            let value = body.required_object("value")?;
+            body.finish().map(|()| Some(value))?
+        }
+        Verb::Delete => None,
+        _ => return Err(ApiError::only(OBJECT_METHODS)),
+    };
+    // Both components bind the vhost's policymakers.
+    call.caller.require(Role::Administrator)?;
+    if value.is_none() && present.is_none() {
+        return Err(ApiError::not_found());
+    }
+    for command in commands(component, &vhost.name, name, value)? {
+        call.change(command).await?;
+    }
+    Ok(written(if present.is_none() { Outcome::Created } else { Outcome::Changed }))
+}
+
+/// The changes that give a parameter this value, or clear it.
+pub fn commands(
+    component: &str,
+    vhost: &str,
+    name: &str,
+    value: Option<Body>,
+) -> Result<Vec<Command>, ApiError> {
+    let kind = PolicyKind::Operator;
+    match (component, value) {
+        (LIMITS, _) if name != "limits" => {
+            Err(ApiError::bad_request(format!("the parameter of {LIMITS} is named 'limits'")))
+        }
+        (LIMITS, value) => {
+            let mut value = value.unwrap_or_default();
+            let set = |limit: Limit| {
+                Ok(Command::SetVhostLimit {
+                    vhost: vhost.to_owned(),
+                    limit,
+                    value: value.integer(limit.name())?,
+                })
+            };
+            let commands = Limit::OF_VHOSTS.into_iter().map(set).collect::<Result<_, ApiError>>()?;
+            value.finish().map(|()| commands)
+        }
+        (OPERATOR_POLICY, Some(value)) => {
+            Ok(vec![Command::PutPolicy(policies::read(kind, vhost, name, value)?)])
+        }
+        (OPERATOR_POLICY, None) => {
+            Ok(vec![Command::DeletePolicy { vhost: vhost.to_owned(), kind, name: name.to_owned() }])
+        }
+        _ => Err(ApiError::bad_request(format!("Warren has no component '{component}'"))),
+    }
+}
+
+pub fn global_value(metadata: &Metadata, name: &str) -> Option<Value> {
+    serde_json::from_str(metadata.global_parameter(name)?).ok()
+}
+
+/// A cluster has a name before it is given one.
+fn show_global(call: &Call, name: &str) -> Option<Value> {
+    let value = if name == CLUSTER_NAME {
+        call.broker.cluster_name().into()
+    } else {
+        global_value(&call.metadata, name)?
+    };
+    Some(json!({"name": name, "value": value}))
+}
+
+pub fn list_global(call: &Call) -> Answer {
+    call.caller.require(Role::Policymaker)?;
+    call.expect(Verb::Get)?;
+    let others = call.metadata.global_parameters().map(|(name, _)| name).filter(|&name| name != CLUSTER_NAME);
+    reply(Value::from_iter(
+        [CLUSTER_NAME].into_iter().chain(others).filter_map(|name| show_global(call, name)),
+    ))
+}
+
+pub async fn global(call: &Call, name: &str) -> Answer {
+    // A policymaker may be one tenant's, and these are the whole cluster's.
+    call.caller.require(if call.verb == Verb::Get { Role::Policymaker } else { Role::Administrator })?;
+    match call.verb {
+        Verb::Get => reply(show_global(call, name).ok_or_else(ApiError::not_found)?),
+        Verb::Put => call.put(read_global(name, call.body()?)?).await,
+        Verb::Delete => call.delete(Command::SetGlobalParameter { name: name.to_owned(), value: None }).await,
+        _ => Err(ApiError::only(OBJECT_METHODS)),
+    }
+}
+
+pub fn read_global(name: &str, mut body: Body) -> Result<Command, ApiError> {
+    let value = body.any("value").ok_or_else(|| missing("value"))?;
+    body.finish()?;
+    set_global(name, &value)
+}
+
+fn set_global(name: &str, value: &Value) -> Result<Command, ApiError> {
+    if name == CLUSTER_NAME && !value.as_str().is_some_and(|text| (1..=MAX_NAME_BYTES).contains(&text.len()))
+    {
+        return Err(ApiError::bad_request(format!(
+            "a cluster's name must be a string of 1 to {MAX_NAME_BYTES} bytes"
+        )));
+    }
+    Ok(Command::SetGlobalParameter { name: name.to_owned(), value: Some(value.to_string()) })
+}
+
+pub async fn cluster_name(call: &Call) -> Answer {
+    match call.verb {
+        Verb::Get => reply(json!({"name": call.broker.cluster_name()})),
+        Verb::Put => {
+            call.caller.require(Role::Administrator)?;
+            let mut body = call.body()?;
+            let name = body.required_text("name")?;
+            body.finish()?;
+            call.change(set_global(CLUSTER_NAME, &name.into())?).await?;
+            no_content()
+        }
+        _ => Err(ApiError::only("GET, PUT")),
+    }
+}
