@@ -16,7 +16,8 @@ PYTEST := $(VENV)/bin/python -m pytest -p no:cacheprovider
 SOURCES := find . \( -name .git -o -name .cache -o -name target -o -name node_modules \) -prune -o -type f
 
 .PHONY: help demo test bench bench-operator lint build release cargo-tests sim-tests client-tests suite-tests e2e e2e-tests down tools \
-	soak chaos chaos-tests fuzz limits overload churn lint-rust lint-shell lint-python lint-chart
+	soak chaos chaos-tests fuzz limits overload churn lint-rust lint-shell lint-python lint-chart lint-console console-tests \
+	console-speed screenshot
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "%-14s %s\n", $$1, $$2 }'
@@ -39,12 +40,12 @@ bench-operator: release $(VENV)/installed ## Start a cluster, and time the opera
 	trap 'e2e/cluster down' EXIT; WARREN_BIN_DIR=$(RELEASE_DIR) e2e/cluster up; \
 		e2e/cluster exec $(VENV)/bin/python e2e/benchmark.py $(ARGS)
 
-lint: lint-shell lint-python lint-chart lint-rust ## All linters
+lint: lint-shell lint-python lint-console lint-chart lint-rust ## All linters
 
 # First, so that a missing tool is named before the long steps.
 tools:
 	@scripts/need cargo cc cargo-fmt cargo-clippy python3-venv shellcheck helm node npm apt-get unshare ip curl
-	@scripts/need nsenter mount nft mkfs.ext4
+	@scripts/need nsenter mount nft mkfs.ext4 chromium
 	@e2e/cluster check
 
 lint-rust:
@@ -61,6 +62,10 @@ lint-python: $(VENV)/installed
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(SOURCES) -name '*.py' -not -path '*/tests/*' -print | xargs $(VENV)/bin/mypy --strict
+
+lint-console: .cache/console-lint/installed
+	cd broker/server/console && export PATH=$(CURDIR)/$(<D)/node_modules/.bin:$$PATH && \
+		prettier --log-level warn --check . && eslint . && tsc
 
 lint-chart:
 	@scripts/need helm
@@ -85,8 +90,21 @@ sim-tests: ## The simulator's 400 seeds (SEEDS=FIRST..END, or SEEDS=N to replay 
 soak: ## The simulator's 10,000 seeds
 	$(MAKE) sim-tests SEEDS=$(or $(SEEDS),0..10000)
 
-client-tests: build $(VENV)/installed ## The pika and rstream tests, against broker processes
+client-tests: build $(VENV)/installed ## The pika, rstream and browser tests, against broker processes
+	@scripts/need chromium
 	WARREN_BIN=$(BIN_DIR)/warren $(PYTEST) broker/tests $(ARGS)
+
+console-tests: build $(VENV)/installed ## The web console in headless Chromium, which client-tests includes
+	@scripts/need chromium
+	WARREN_BIN=$(BIN_DIR)/warren $(PYTEST) broker/tests/console $(ARGS)
+
+console-speed: release $(VENV)/installed ## Time the web console with 20,000 queues
+	@scripts/need chromium
+	WARREN_BIN=$(RELEASE_DIR)/warren $(PYTEST) broker/tests/console/test_speed.py -m long -s
+
+screenshot: build $(VENV)/installed ## Make the README's picture of the console
+	@scripts/need chromium
+	WARREN_BIN=$(BIN_DIR)/warren PYTHONPATH=broker/tests $(VENV)/bin/python broker/tests/console/screenshot.py docs/console.png
 
 limits: release $(VENV)/installed ## Every limit on input under a memory cap, the slow cases included
 	WARREN_BIN=$(RELEASE_DIR)/warren $(PYTEST) broker/tests/limits -m '' $(ARGS)
@@ -115,6 +133,11 @@ e2e-tests: $(VENV)/installed ## The Kubernetes tests, on the running cluster (AR
 
 down: ## Remove the cluster
 	e2e/cluster down
+
+.cache/console-lint/installed: broker/server/console/package.json broker/server/console/package-lock.json
+	@scripts/need node npm
+	mkdir -p $(@D) && cp $^ $(@D) && npm ci --silent --ignore-scripts --prefix $(@D)
+	touch $@
 
 $(VENV)/installed: $(REQUIREMENTS)
 	@scripts/need python3-venv

@@ -250,6 +250,7 @@ WRITES = [
     delete("vhosts/{spare}/deletion/protection", ADMINISTRATORS, changes=False),
     post("vhosts/{spare}/start/{node}", ADMINISTRATORS, {}, changes=False, marks=DIFFERS),
     post("all-configuration", ADMINISTRATORS, {}, changes=False),
+    post("warren/session", MANAGERS, None, changes=False),
     post("definitions", ADMINISTRATORS, {}, changes=False),
     post("definitions/{vhost}", ADMINISTRATORS, {"exchanges": [{"name": "new", "type": "direct"}]}),
     post("users/bulk-delete", ADMINISTRATORS, lambda site: {"users": [site.spare]}),

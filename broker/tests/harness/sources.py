@@ -46,7 +46,7 @@ def http_routes() -> list[Route]:
                     inner = re.findall(r"\w+::\w+(?=\()", action)[0]
                     yield from expand(fixed, inner.replace("self::", router.split("::")[0] + "::"))
 
-    routes = [("warren", "health", "live"), ("warren", "health", "ready")]
+    routes = [("warren", "health", "live"), ("warren", "health", "ready"), ("warren", "session")]
     routes += [*expand((), "mod::route"), *expand(("warren",), "cluster::serve")]
     assert reached == routers.keys(), "no route is known to lead to these"
     return routes

@@ -13,6 +13,7 @@ mod changes;
 mod channels;
 mod cluster;
 mod connections;
+mod console;
 mod consumers;
 mod definitions;
 mod error;
@@ -39,6 +40,7 @@ mod replay;
 mod replicas;
 mod restore;
 mod scan;
+mod session;
 mod shape;
 mod stream_clients;
 mod super_streams;
@@ -75,6 +77,9 @@ async fn handle(
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     request: Request,
 ) -> Answer {
+    if let Some(answer) = console::serve(&request) {
+        return answer;
+    }
     let segments = split_path(request.uri().path())?;
     if let ["warren", "health", probe] = segments.iter().map(String::as_str).collect::<Vec<_>>()[..]
         && matches!(*request.method(), Method::GET | Method::HEAD)
@@ -85,6 +90,9 @@ async fn handle(
     let login = auth::log_in(&broker, request.headers(), peer).await;
     broker.registry().logins().count("http", login.is_ok());
     login?;
+    if segments == ["warren", "session"] {
+        return auth::open_session(&broker, &request);
+    }
     if let Some(seat) = request.extensions().get::<Arc<Seat>>() {
         seat.keep();
     }
