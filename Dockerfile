@@ -24,13 +24,13 @@ FROM ${RUNTIME_IMAGE} AS broker
 LABEL org.opencontainers.image.title="warren" org.opencontainers.image.licenses="Apache-2.0"
 COPY --from=builder /out/warren /out/warrenctl /usr/local/bin/
 COPY --from=builder /out/aliases/ /usr/local/bin/
+# A new named volume takes the owner of its mount point.
 COPY --from=builder --chown=65532:65532 /out/data /var/lib/warren
-ENV WARREN_DATA_DIR=/var/lib/warren \
-    WARREN_AMQP_LISTEN=0.0.0.0:5672 \
-    WARREN_STREAM_LISTEN=0.0.0.0:5552 \
-    WARREN_HTTP_LISTEN=0.0.0.0:15672 \
-    WARREN_METRICS_LISTEN=0.0.0.0:15692 \
-    WARREN_CLUSTER_LISTEN=0.0.0.0:25672
+COPY --from=builder --chown=65532:65532 /out/data /var/lib/rabbitmq
+COPY --from=builder --chown=65532:65532 /out/data /var/lib/rabbitmq/mnesia
+# These are only defaults, so that a rabbitmq.conf can still choose ports.
+ENV WARREN_VOLUME_ROOT=/var/lib \
+    WARREN_LISTEN_HOST=0.0.0.0
 EXPOSE 5551 5552 5671 5672 15671 15672 15691 15692 25672
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/warren"]

@@ -67,6 +67,15 @@ spec:
                 x-kubernetes-validations:
                 - message: is immutable
                   rule: self == oldSelf
+              internal:
+                default: false
+                description: >-
+                  Whether only other exchanges may route to it, and clients may not publish to
+                  it. Immutable.
+                type: boolean
+                x-kubernetes-validations:
+                - message: is immutable
+                  rule: self == oldSelf
               name:
                 description: The exchange's name in the broker. Immutable.
                 maxLength: 255

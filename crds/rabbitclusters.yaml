@@ -1064,14 +1064,15 @@ spec:
                     has(self.storageClassName) == has(oldSelf.storageClassName) &&
                     (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)
               rabbitmq:
-                description: Not supported.
+                description: Settings in RabbitMQ's form.
                 properties:
                   additionalConfig:
-                    description: "Not supported: Warren reads no RabbitMQ or Erlang configuration."
+                    description: >-
+                      Lines of a `rabbitmq.conf`. Keys that have no effect are listed in
+                      `status.ignoredConfig`, and one that the cluster would be less safe without is refused. A
+                      change that has an effect restarts one pod at a time.
+                    maxLength: 100000
                     type: string
-                    x-kubernetes-validations:
-                    - message: "is not supported: Warren reads no RabbitMQ or Erlang configuration"
-                      rule: self == ''
                   additionalPlugins:
                     description: "Not supported: Warren has no plugins."
                     items:
@@ -1081,22 +1082,22 @@ spec:
                     - message: "is not supported: Warren has no plugins"
                       rule: size(self) == 0
                   advancedConfig:
-                    description: "Not supported: Warren reads no RabbitMQ or Erlang configuration."
+                    description: "Not supported: Warren reads no Erlang configuration."
                     type: string
                     x-kubernetes-validations:
-                    - message: "is not supported: Warren reads no RabbitMQ or Erlang configuration"
+                    - message: "is not supported: Warren reads no Erlang configuration"
                       rule: self == ''
                   envConfig:
-                    description: "Not supported: Warren reads no RabbitMQ or Erlang configuration."
+                    description: "Not supported: Warren reads no Erlang configuration."
                     type: string
                     x-kubernetes-validations:
-                    - message: "is not supported: Warren reads no RabbitMQ or Erlang configuration"
+                    - message: "is not supported: Warren reads no Erlang configuration"
                       rule: self == ''
                   erlangInetConfig:
-                    description: "Not supported: Warren reads no RabbitMQ or Erlang configuration."
+                    description: "Not supported: Warren reads no Erlang configuration."
                     type: string
                     x-kubernetes-validations:
-                    - message: "is not supported: Warren reads no RabbitMQ or Erlang configuration"
+                    - message: "is not supported: Warren reads no Erlang configuration"
                       rule: self == ''
                 type: object
               replicas:
@@ -1519,6 +1520,13 @@ spec:
                 - secretReference
                 - serviceReference
                 type: object
+              ignoredConfig:
+                description: >-
+                  The keys of `rabbitmq.additionalConfig` that have no effect, each with the
+                  reason; at most 100.
+                items:
+                  type: string
+                type: array
               image:
                 description: The image that new pods run.
                 type: string

@@ -43,9 +43,9 @@ spec:
             properties:
               importCredentialsSecret:
                 description: >-
-                  A Secret with `username`, and `password` or `passwordHash` (salted SHA-512).
-                  When absent, credentials are generated. Either way they go into the Secret
-                  `<metadata.name>-user-credentials`.
+                  A Secret with `username`, and `password` or `passwordHash` (salted SHA-512 or
+                  SHA-256). When absent, credentials are generated. Either way they go into the
+                  Secret `<metadata.name>-user-credentials`.
                 properties:
                   name:
                     description: The object's name.

@@ -101,7 +101,7 @@ def test_an_edited_policy_reaches_its_queue(broker):
 REFUSED = {
     "spec.replicas": rabbit_cluster("wrong", replicas=-1),
     "spec.persistence.storage": rabbit_cluster("wrong", persistence={"storage": "lots"}),
-    "spec.rabbitmq.additionalConfig": rabbit_cluster("wrong", rabbitmq={"additionalConfig": "a = b"}),
+    "spec.rabbitmq.advancedConfig": rabbit_cluster("wrong", rabbitmq={"advancedConfig": "[]."}),
     "metadata.name": rabbit_cluster("wrong.name"),
     "spec.type": topology.queue("wrong", type="quorom"),
     "durable": topology.queue("wrong", durable=False),

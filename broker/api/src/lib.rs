@@ -6,6 +6,8 @@
 pub mod changes;
 #[cfg(feature = "client")]
 pub mod client;
+pub mod conf;
+pub mod local;
 pub mod management;
 pub mod warren;
 

@@ -79,6 +79,7 @@ pub struct ExchangeSettings {
     pub kind: String,
     pub durable: bool,
     pub auto_delete: bool,
+    pub internal: bool,
     pub arguments: Arguments,
 }
 

@@ -1,8 +1,10 @@
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use serde_json::json;
 use warren_api::client::{Client, Credentials, Pool};
+use warren_api::local::{self, Contact};
 use warren_api::management::NewSuperStream;
 
 use crate::backup::{BackupOptions, RestoreOptions};
@@ -107,6 +109,8 @@ pub enum Command {
     Backup(BackupOptions),
     /// Loads a backup into a new cluster. It can be repeated, and then adds only what is missing.
     Restore(RestoreOptions),
+    /// Turns RabbitMQ's definitions, or manifests for its operators, into Warren's manifests. It needs no broker.
+    Convert(crate::convert::Options),
     /// Prints the completions for a shell.
     Completions { shell: clap_complete::Shell },
 }
@@ -153,10 +157,10 @@ impl SuperStreamOptions {
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
-    /// The management URL [default: WARREN_HTTP_LISTEN, or else http://127.0.0.1:15672]
+    /// The management URL [default: the node in WARREN_DATA_DIR, or WARREN_HTTP_LISTEN, or else http://127.0.0.1:15672]
     #[arg(long, global = true, env = "WARREN_URL", hide_env_values = true)]
     url: Option<String>,
-    /// Log in as this user [default: use the cluster secret, or else the node's default user]
+    /// Log in as this user [default: use the cluster secret, or the node's own file, or else its default user]
     #[arg(short, long, global = true, env = "WARREN_USERNAME")]
     username: Option<String>,
     /// The user's password. Other users of the machine can see a flag, but not the variable.
@@ -169,22 +173,26 @@ pub struct Connection {
 
 impl Connection {
     pub fn client(&self) -> Result<Client, Failure> {
-        let url = self.url.clone().unwrap_or_else(|| local_url(std::env::var("WARREN_HTTP_LISTEN").ok()));
+        let (url, local_secret) = match (&self.url, own_node()) {
+            (Some(url), _) => (url.clone(), None),
+            (None, Some(Contact { url, secret })) => (url, secret),
+            (None, None) => (local_url(std::env::var("WARREN_HTTP_LISTEN").ok()), None),
+        };
         Pool::new()?
-            .client(&url, self.credentials()?)
+            .client(&url, self.credentials(local_secret)?)
             .map_err(|error| Failure::new(Status::Usage, error.to_string()))
     }
 
-    fn credentials(&self) -> Result<Credentials, Failure> {
+    fn credentials(&self, local_secret: Option<String>) -> Result<Credentials, Failure> {
         let basic = |username: &str, password: &str| Credentials::Basic {
             username: username.to_owned(),
             password: password.to_owned(),
         };
-        match (&self.username, &self.password, &self.cluster_secret) {
+        match (&self.username, &self.password, self.cluster_secret.as_ref().or(local_secret.as_ref())) {
             (Some(username), Some(password), _) => Ok(basic(username, password)),
             (None, None, Some(secret)) => Ok(Credentials::from_cluster_secret(secret)),
             (None, None, None) => {
-                // A lone container has no secret. What it does have is not for a broker elsewhere.
+                // For a user who cannot read the node's file. The variables are not for a broker elsewhere.
                 let setting = |names: [&str; 2]| {
                     let found = names.into_iter().find_map(|name| std::env::var(name).ok());
                     found.filter(|_| self.url.is_none()).unwrap_or_else(|| "guest".to_owned())
@@ -195,6 +203,13 @@ impl Connection {
             _ => Err(Failure::new(Status::Usage, "give both --username and --password, or neither")),
         }
     }
+}
+
+/// The node whose variables this process shares. The working directory is never searched: whoever can write there
+/// could name a URL that is sent a password.
+fn own_node() -> Option<Contact> {
+    let on_volume = || local::data_dir_under(std::env::var_os("WARREN_VOLUME_ROOT")?.as_ref()).ok();
+    Contact::read(&std::env::var_os("WARREN_DATA_DIR").map(PathBuf::from).or_else(on_volume)?)
 }
 
 /// Where a node with this listener is reached from its own machine or pod.

@@ -105,6 +105,7 @@ async fn dispatch(context: &Context, cli: &Cli, timeout: Option<Duration>) -> Re
         Command::Recover { give_up } => crate::recover::run(broker, give_up).await,
         Command::Backup(options) => crate::backup::backup(broker, options).await,
         Command::Restore(options) => crate::backup::restore(broker, options).await,
+        Command::Convert(options) => crate::convert::run(options),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "warrenctl", &mut script);

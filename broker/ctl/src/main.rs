@@ -4,6 +4,7 @@ mod backup;
 mod cli;
 mod commands;
 mod context;
+mod convert;
 mod failure;
 mod recover;
 mod table;

@@ -8,7 +8,6 @@ use warren_cluster::contacts::Alarms;
 use crate::config::Config;
 use crate::system;
 
-const MEMORY_PERCENT: u64 = 60;
 /// Room for a rollover, for segments, and for what is on its way when the alarm goes off.
 const DISK_RESERVE: u64 = 128 << 20;
 /// An alarm ends this far on the safe side of its threshold, so that it does not flap.
@@ -26,11 +25,15 @@ pub struct Thresholds {
 
 impl Thresholds {
     pub fn of(config: &Config) -> Self {
-        let of_limit = || system::memory_limit().map_or(u64::MAX, |limit| limit / 100 * MEMORY_PERCENT);
+        let of_memory = |ratio: f64| system::memory_limit().map(|limit| (limit as f64 * ratio) as u64);
+        let of_limit = || of_memory(config.memory_alarm_ratio).unwrap_or(u64::MAX);
         let reserve = || system::disk(&config.data_dir).map_or(0, |disk| DISK_RESERVE.min(disk.size / 4));
         Self {
             memory: config.memory_alarm_bytes.unwrap_or_else(of_limit),
-            disk_free: config.disk_alarm_bytes.unwrap_or_else(reserve),
+            disk_free: config
+                .disk_alarm_bytes
+                .or_else(|| of_memory(config.disk_alarm_ratio?))
+                .unwrap_or_else(reserve),
         }
     }
 }

@@ -1,14 +1,24 @@
 //! The settings of `warren serve`.
 
+mod files;
+mod first_boot;
+mod layers;
+pub(crate) mod volume;
+
 use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::ensure;
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum};
-use warren_core::access::PasswordHash;
 use warren_core::metadata::{Command, Metadata};
+use warren_core::policy::parse_kind;
+use warren_core::queue::QueueKind;
 
+pub(crate) use self::files::files_in;
+use self::first_boot::FirstBoot;
+pub use self::layers::Findings;
+use crate::amqp::Tuning;
 use crate::{system, tls};
 
 pub(crate) const DEFAULT_AMQP: &str = "127.0.0.1:5672";
@@ -36,6 +46,26 @@ pub struct Config {
     /// Where the node keeps everything.
     #[arg(long, env = "WARREN_DATA_DIR", default_value = "warren-data", value_name = "DIR")]
     pub data_dir: PathBuf,
+
+    /// Without a data directory, use a volume that is mounted at `warren` or `rabbitmq` below this, as the image does.
+    #[arg(long, env = "WARREN_VOLUME_ROOT", value_name = "DIR")]
+    pub volume_root: Option<PathBuf>,
+
+    /// Start empty even though the volume holds RabbitMQ's data, which stays as it is.
+    #[arg(long, env = "WARREN_BESIDE_RABBITMQ_DATA")]
+    pub beside_rabbitmq_data: bool,
+
+    /// A rabbitmq.conf, or a directory of *.conf [default: /etc/rabbitmq/rabbitmq.conf and conf.d, if they exist]
+    #[arg(long, env = "WARREN_CONFIG_FILE", value_delimiter = ',', value_name = "PATH,...")]
+    pub config_file: Vec<PathBuf>,
+
+    /// Print the settings that those files give and the keys that have no effect, and start nothing.
+    #[arg(long)]
+    pub check_config: bool,
+
+    /// The host of each listener that is given none.
+    #[arg(long, env = "WARREN_LISTEN_HOST", default_value = "127.0.0.1", value_parser = host, value_name = "HOST")]
+    pub listen_host: String,
 
     /// The node's name in its cluster. An empty node replaces an unreachable member of the same name.
     #[arg(long, env = "WARREN_NODE_NAME", default_value_t = format!("warren@{}", system::host_name()), value_name = "NAME")]
@@ -88,18 +118,29 @@ pub struct Config {
     pub founding: Founding,
 
     /// A new cluster's administrator [default: guest, from loopback only]
-    #[arg(long, env = "WARREN_DEFAULT_USER", requires = "default_password", value_name = "NAME")]
+    #[arg(long, env = "WARREN_DEFAULT_USER", value_name = "NAME")]
     pub default_user: Option<String>,
 
     /// That administrator's password.
-    #[arg(
-        long,
-        env = "WARREN_DEFAULT_PASSWORD",
-        hide_env_values = true,
-        requires = "default_user",
-        value_name = "PASSWORD"
-    )]
+    #[arg(long, env = "WARREN_DEFAULT_PASSWORD", hide_env_values = true, value_name = "PASSWORD")]
     pub default_password: Option<String>,
+
+    /// The users who may log in from loopback only, or `none` [default: a guest that no variable asked for]
+    #[arg(long, env = "WARREN_LOOPBACK_USERS", value_name = "NAME,...")]
+    pub loopback_users: Option<String>,
+
+    /// What clients and metrics are told that the cluster is called [default: warren- and its id]
+    #[arg(long, env = "WARREN_CLUSTER_NAME", value_name = "NAME")]
+    pub cluster_name: Option<String>,
+
+    /// The default queue type of a vhost that is made without one.
+    #[arg(long, env = "WARREN_DEFAULT_QUEUE_TYPE", default_value = "classic", value_parser = parse_kind, value_name = "TYPE")]
+    pub default_queue_type: QueueKind,
+
+    /// How long a quorum queue's consumer may hold a message, where nothing else says [default: 30 minutes]
+    #[arg(long, env = "WARREN_CONSUMER_TIMEOUT_MILLIS", value_name = "MILLIS")]
+    #[arg(value_parser = clap::value_parser!(i64).range(1..))]
+    pub consumer_timeout_millis: Option<i64>,
 
     /// The largest message body.
     #[arg(long, env = "WARREN_MAX_MESSAGE_BYTES", default_value_t = 16 << 20, value_name = "BYTES")]
@@ -121,9 +162,17 @@ pub struct Config {
     #[arg(long, env = "WARREN_MEMORY_ALARM_BYTES", value_name = "BYTES")]
     pub memory_alarm_bytes: Option<u64>,
 
+    /// The same, as a share of that memory.
+    #[arg(long, env = "WARREN_MEMORY_ALARM_RATIO", default_value_t = 0.6, value_name = "RATIO")]
+    pub memory_alarm_ratio: f64,
+
     /// Block publishers while less disk than this is free [default: 128 MiB, or a quarter of a smaller disk]
     #[arg(long, env = "WARREN_DISK_ALARM_BYTES", value_name = "BYTES")]
     pub disk_alarm_bytes: Option<u64>,
+
+    /// The same, as a multiple of the memory.
+    #[arg(long, env = "WARREN_DISK_ALARM_RATIO", value_name = "RATIO")]
+    pub disk_alarm_ratio: Option<f64>,
 
     /// The size at which the write-ahead log rolls over and is compacted.
     #[arg(long, env = "WARREN_WAL_BYTES", default_value_t = 16 << 20, value_name = "BYTES")]
@@ -153,10 +202,19 @@ pub struct Config {
     pub log_format: LogFormat,
 
     #[command(flatten)]
+    pub(crate) first_boot: FirstBoot,
+
+    #[command(flatten)]
+    pub(crate) tuning: Tuning,
+
+    #[command(flatten)]
     pub tls: tls::Settings,
 
     #[arg(skip)]
     management_token: Option<String>,
+
+    #[arg(skip)]
+    local_secret: Option<String>,
 }
 
 pub(crate) fn address(text: &str) -> Result<String, String> {
@@ -176,11 +234,10 @@ fn host(text: &str) -> Result<String, String> {
 
 impl Config {
     /// Checks what no single setting shows.
-    pub(crate) fn checked(mut self) -> anyhow::Result<Self> {
+    fn checked(mut self) -> anyhow::Result<Self> {
         let listed = self.peers.iter().filter(|peer| !peer.trim().is_empty()).map(|peer| address(peer));
         self.peers =
             listed.collect::<Result<_, _>>().map_err(|error| anyhow::anyhow!("WARREN_PEERS: {error}"))?;
-        self.take_rabbitmq_login()?;
         self.cluster_secret.take_if(|secret| secret.is_empty());
         let (has_peers, is_external) = (!self.peers.is_empty(), self.founding == Founding::External);
         ensure!(
@@ -202,44 +259,41 @@ impl Config {
             "WARREN_STREAM_ADVERTISED_PORT has no effect with WARREN_TLS_ONLY: use WARREN_STREAM_ADVERTISED_TLS_PORT"
         );
         ensure!(self.default_password.as_deref() != Some(""), "WARREN_DEFAULT_PASSWORD is empty");
-        Metadata::default()
-            .apply(self.initialise())
-            .result
-            .map_err(|error| anyhow::anyhow!("WARREN_DEFAULT_USER: {error}"))?;
-        self.management_token = self.cluster_secret.as_deref().map(warren_api::management_token);
+        ensure!(
+            (0.0..=1.0).contains(&self.memory_alarm_ratio),
+            "WARREN_MEMORY_ALARM_RATIO must be from 0 to 1"
+        );
+        ensure!(
+            self.disk_alarm_ratio.is_none_or(|it| it >= 0.0),
+            "WARREN_DISK_ALARM_RATIO must be 0 or more"
+        );
+        ensure!(
+            self.cluster_name.as_ref().is_none_or(|name| (1..=MAX_NAME_BYTES).contains(&name.len())),
+            "WARREN_CLUSTER_NAME must have 1 to {MAX_NAME_BYTES} bytes"
+        );
+        for (command, settings) in [
+            (self.initialise(), "WARREN_DEFAULT_USER, or its vhost, tags or permissions"),
+            (Command::ShareSettings(self.shared_settings()), "WARREN_LOOPBACK_USERS"),
+        ] {
+            let tried = command.check_pattern_cost().and_then(|()| Metadata::default().apply(command).result);
+            tried.map_err(|error| anyhow::anyhow!("{settings}: {error}"))?;
+        }
+        self.local_secret = self
+            .cluster_secret
+            .is_none()
+            .then(|| system::random::<32>().map(|it| format!("{it:02x}")).concat());
+        self.management_token =
+            self.cluster_secret.as_ref().or(self.local_secret.as_ref()).map(warren_api::management_token);
         Ok(self)
     }
 
-    /// As in RabbitMQ's image, the one that is not given is `guest`.
-    fn take_rabbitmq_login(&mut self) -> anyhow::Result<()> {
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        ensure!(
-            variable("RABBITMQ_DEFAULT_VHOST").is_none_or(|vhost| vhost == "/"),
-            "RABBITMQ_DEFAULT_VHOST is not supported: make the vhost with warrenctl add_vhost"
-        );
-        let (user, password) = (variable("RABBITMQ_DEFAULT_USER"), variable("RABBITMQ_DEFAULT_PASS"));
-        if user.is_some() || password.is_some() {
-            ensure!(
-                self.default_user.is_none(),
-                "set WARREN_DEFAULT_USER or RABBITMQ_DEFAULT_USER and _PASS, not both"
-            );
-            [self.default_user, self.default_password] =
-                [user, password].map(|it| it.or(Some("guest".to_owned())));
-        }
-        Ok(())
+    /// For `warrenctl` beside a node that has no cluster secret. It admits no peer.
+    pub(crate) fn local_secret(&self) -> Option<&str> {
+        self.local_secret.as_deref()
     }
 
     /// The bearer token that acts as an administrator.
     pub(crate) fn management_token(&self) -> Option<&str> {
         self.management_token.as_deref()
-    }
-
-    pub(crate) fn initialise(&self) -> Command {
-        let password = self.default_password.as_deref().unwrap_or("guest");
-        Command::Initialise {
-            user: self.default_user.clone().unwrap_or_else(|| "guest".to_owned()),
-            password_hash: PasswordHash::new(password.as_bytes(), system::random()),
-            loopback_only: self.default_user.is_none(),
-        }
     }
 }

@@ -173,7 +173,7 @@ impl Entrances {
             let mut entrance = Entrance::new(
                 gate.clone(),
                 encrypted,
-                match tls.only {
+                match tls.closes_plain(name) {
                     true => None,
                     false => Some(bind(format!("WARREN_{name}_LISTEN"), plain, is_default).await?),
                 },

@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 use warren_cluster::{Control, ControlInput, Node, NodeOptions, Shard};
 use warren_storage::Directory;
@@ -13,12 +12,13 @@ use warren_storage::Directory;
 use crate::alarms::SetAside;
 use crate::broker::{Broker, NodeState};
 use crate::capacity::Capacity;
-use crate::config::Config;
+use crate::config::{Config, volume};
 use crate::entrance::{Entrance, Entrances, Listeners};
 use crate::listener::Listener;
+use crate::preparation::Preparation;
 use crate::runtime::{ControlWork, Runtime};
 use crate::tls::Certificates;
-use crate::{amqp, http, http_server, metrics, peers, salvage, stream, system};
+use crate::{amqp, contact, http, http_server, metrics, peers, salvage, stream, system};
 
 /// A pod that was deleted by force may still be running when its successor starts.
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
@@ -27,15 +27,18 @@ const POLL: Duration = Duration::from_millis(20);
 
 /// Returns after SIGTERM or SIGINT. A fault of the disk ends the process instead.
 pub fn serve(config: Config) -> anyhow::Result<()> {
-    let config = config.checked()?;
+    let preparation = Preparation::new(&config)?;
+    volume::refuse_rabbitmq_data(&config)?;
     system::raise_open_files_limit();
     system::map_large_buffers();
-    let directory = lock(&config)
-        .with_context(|| format!("cannot use the data directory {}", config.data_dir.display()))?;
+    let directory = lock(&config).map_err(|error| {
+        let (directory, advice) = (config.data_dir.display(), volume::advice(&error));
+        anyhow::anyhow!("cannot use the data directory {directory}: {error}{advice}")
+    })?;
     salvage::refuse_detached_member(&config)?;
     let tokio =
         tokio::runtime::Builder::new_multi_thread().worker_threads(config.shards).enable_all().build()?;
-    let result = tokio.block_on(run(config, Arc::new(directory)));
+    let result = tokio.block_on(run(config, Arc::new(directory), preparation));
     tokio.shutdown_background();
     result
 }
@@ -47,7 +50,11 @@ fn lock(config: &Config) -> std::io::Result<Directory> {
             Err(error) if error.kind() == std::io::ErrorKind::WouldBlock && Instant::now() < deadline => {
                 std::thread::sleep(POLL);
             }
-            result => return result,
+            result => {
+                let directory = result?;
+                rustix::fs::access(&config.data_dir, rustix::fs::Access::WRITE_OK)?;
+                return Ok(directory);
+            }
         }
     }
 }
@@ -63,7 +70,7 @@ fn advertised(config: &Config, bound: Option<SocketAddr>) -> String {
     }
 }
 
-async fn run(config: Config, disk: Arc<Directory>) -> anyhow::Result<()> {
+async fn run(config: Config, disk: Arc<Directory>, preparation: Preparation) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let certificates = Certificates::watch(&config.tls)?;
     let capacity = Capacity::of(&config)?;
@@ -89,9 +96,10 @@ async fn run(config: Config, disk: Arc<Directory>) -> anyhow::Result<()> {
         let (directory, cause) = (config.data_dir.display(), salvage::explain(&error));
         anyhow::anyhow!("cannot start from {directory}, which is left as it is: {cause}")
     })?;
-    tracing::info!(name = config.node_name, id = %node.me.node, boot = node.me.boot, "starting");
+    tracing::info!(name = config.node_name, id = %node.me.node, boot = node.me.boot, data_dir = ?config.data_dir, "starting");
     let runtime = Runtime::start(node, disk, &config)?;
     let listeners = Listeners::new(&entrances, cluster);
+    contact::publish(&config, &listeners);
     let broker = Broker::new(config, capacity, runtime, listeners, entrances.amqp.places(), certificates)?;
     tokio::spawn(crate::traffic::record(broker.clone()));
 
@@ -103,9 +111,14 @@ async fn run(config: Config, disk: Arc<Directory>) -> anyhow::Result<()> {
             peers::Doors { management: entrances.http.door.clone(), amqp: entrances.amqp.door.clone() };
         tokio::spawn(peers::serve(listener, doors, broker.clone()));
     }
-    tokio::spawn(http_server::serve(entrances.http, http::router(broker.clone())));
+    tokio::spawn(http_server::serve(
+        entrances.http,
+        preparation.guard(http::router(broker.clone()), &broker),
+    ));
     tokio::spawn(http_server::serve(entrances.metrics, metrics::router(broker.clone())));
-    let clients = tokio::spawn(serve_clients(entrances.amqp, entrances.stream, broker.clone()));
+    let (failure, mut failed) = tokio::sync::mpsc::channel(1);
+    let clients =
+        tokio::spawn(serve_clients(entrances.amqp, entrances.stream, broker.clone(), preparation, failure));
     let bound: String = listeners.open().map(|(name, _, address)| format!(" {name}={address}")).collect();
     // Standard output may be a file on a full disk.
     _ = writeln!(std::io::stdout(), "listening{bound}");
@@ -121,23 +134,38 @@ async fn run(config: Config, disk: Arc<Directory>) -> anyhow::Result<()> {
         broker.close();
         std::future::pending::<()>().await;
     };
-    tokio::select! {
-        () = membership => {}
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
+    let outcome = tokio::select! {
+        () = membership => Ok(()),
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+        Some(error) = failed.recv() => Err(error),
+    };
     tracing::info!("stopping");
     broker.runtime().to_control(ControlWork::Input(ControlInput::Close));
     broker.close();
     clients.await?;
     hand_over(broker.runtime()).await;
-    Ok(())
+    outcome
 }
 
 /// Clients that connect before the node is ready wait in the listeners' backlogs.
-async fn serve_clients(amqp: Entrance, stream: Entrance, broker: Broker) {
+async fn serve_clients(
+    amqp: Entrance,
+    stream: Entrance,
+    broker: Broker,
+    preparation: Preparation,
+    failure: tokio::sync::mpsc::Sender<anyhow::Error>,
+) {
+    let prepared = async {
+        broker.status_when(|status| status.ready).await;
+        preparation.run(&broker).await
+    };
     tokio::select! {
-        _ = broker.status_when(|status| status.ready) => {
+        prepared = prepared => {
+            if let Err(error) = prepared {
+                _ = failure.send(error).await;
+                return;
+            }
             tracing::info!("ready");
             tokio::join!(amqp::serve(amqp, broker.clone()), stream::serve(stream, broker.clone()), crate::quota::run(broker.clone()));
         }

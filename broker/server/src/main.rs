@@ -1,6 +1,6 @@
 //! The `warren` program.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -28,8 +28,12 @@ enum Command {
 /// The exit code of a salvage that changed nothing, because the node cannot rejoin its cluster.
 const REFUSED: u8 = 3;
 
-fn serve(config: Config) -> anyhow::Result<()> {
+fn serve() -> anyhow::Result<()> {
+    let (config, findings) = Config::load(std::env::args_os().skip(1).collect())?;
     let filter = EnvFilter::try_new(&config.log).map_err(|error| anyhow::anyhow!("WARREN_LOG: {error}"))?;
+    if config.check_config {
+        return Ok(std::io::stdout().write_all(findings.describe().as_bytes())?);
+    }
     let is_terminal = std::io::stderr().is_terminal();
     // Otherwise a line that finds no room on a full disk is a panic.
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
@@ -38,12 +42,13 @@ fn serve(config: Config) -> anyhow::Result<()> {
         LogFormat::Json => lines.with_ansi(false).json().flatten_event(true).with_span_list(false).boxed(),
     };
     tracing_subscriber::registry().with(lines).with(filter).with(warren::LogLimit::start()?).init();
+    findings.log();
     warren::serve(config)
 }
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
-        Command::Serve(config) => serve(*config).map(|()| ExitCode::SUCCESS),
+        Command::Serve(_) => serve().map(|()| ExitCode::SUCCESS),
         Command::Salvage(salvage) => {
             salvage.run().map(|can_serve| if can_serve { ExitCode::SUCCESS } else { ExitCode::from(REFUSED) })
         }

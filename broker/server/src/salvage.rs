@@ -9,14 +9,18 @@ use clap::Args;
 use warren_cluster::salvage::{self, Options, Verdict};
 use warren_storage::{Directory, StorageError};
 
-use crate::config::{Config, Founding};
+use crate::config::{Config, Founding, volume};
 use crate::system;
 
 #[derive(Args)]
 pub struct Salvage {
     /// The directory of a node that is stopped.
-    #[arg(long, env = "WARREN_DATA_DIR", default_value = "warren-data", value_name = "DIR")]
-    data_dir: PathBuf,
+    #[arg(long, env = "WARREN_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+
+    /// Without a data directory, look for it below this, as `serve` does [default: use warren-data]
+    #[arg(long, env = "WARREN_VOLUME_ROOT", value_name = "DIR")]
+    volume_root: Option<PathBuf>,
 
     /// Say what is damaged and what would be lost, and change nothing.
     #[arg(long)]
@@ -30,7 +34,9 @@ pub struct Salvage {
 impl Salvage {
     /// Returns whether the directory can be served, or in a dry run could be.
     pub fn run(self) -> anyhow::Result<bool> {
-        let Self { data_dir, dry_run, detach } = self;
+        let Self { data_dir, volume_root, dry_run, detach } = self;
+        let data_dir =
+            data_dir.map_or_else(|| volume::choose(volume_root.as_deref(), "warren-data".into()), Ok)?;
         let shown = data_dir.display();
         ensure!(data_dir.is_dir(), "{shown} is not a directory");
         let directory = Directory::lock(data_dir.clone())

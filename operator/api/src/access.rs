@@ -53,7 +53,7 @@ pub struct UserSpec {
     /// The user's rights in the management API. Access to messages comes from a Permission.
     #[serde(default)]
     pub tags: Vec<UserTag>,
-    /// A Secret with `username`, and `password` or `passwordHash` (salted SHA-512). When absent,
+    /// A Secret with `username`, and `password` or `passwordHash` (salted SHA-512 or SHA-256). When absent,
     /// credentials are generated. Either way they go into the Secret `<metadata.name>-user-credentials`.
     pub import_credentials_secret: Option<LocalReference>,
     /// The vhost to name in that Secret; by default the namespace's Tenant's, or else `/`. It grants nothing.

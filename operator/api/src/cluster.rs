@@ -8,19 +8,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::schema::{Shape, immutable_field, rule, unsupported};
-use crate::{ClusterNames, LocalReference, Overrides, Status, TlsSettings, TlsStatus};
+use crate::{ClusterNames, LocalReference, Overrides, RabbitmqSettings, Status, TlsSettings, TlsStatus};
 
-const NO_ERLANG: &str = "Warren reads no RabbitMQ or Erlang configuration";
 const NO_BACKEND: &str = "put the credentials in the Secret <name>-default-user instead";
 
 const UNSUPPORTED: &[(&str, Shape, &str)] = &[
     ("autoEnableAllFeatureFlags", Shape::Flag, "Warren has no feature flags"),
     ("delayStartSeconds", Shape::Integer, "nodes need no delay, as they resolve peers at every dial"),
-    ("rabbitmq.additionalConfig", Shape::Text, NO_ERLANG),
-    ("rabbitmq.additionalPlugins", Shape::List, "Warren has no plugins"),
-    ("rabbitmq.advancedConfig", Shape::Text, NO_ERLANG),
-    ("rabbitmq.envConfig", Shape::Text, NO_ERLANG),
-    ("rabbitmq.erlangInetConfig", Shape::Text, NO_ERLANG),
     ("secretBackend.externalSecret", Shape::Object, NO_BACKEND),
     ("secretBackend.vault", Shape::Object, NO_BACKEND),
     ("skipPostDeploySteps", Shape::Flag, "there are no such steps"),
@@ -75,6 +69,8 @@ pub struct RabbitClusterSpec {
     /// TLS for clients. A change restarts one pod at a time. Traffic between nodes and from the operator
     /// is always encrypted.
     pub tls: Option<TlsSettings>,
+    /// Settings in RabbitMQ's form.
+    pub rabbitmq: Option<RabbitmqSettings>,
     /// Each node's volume.
     #[serde(default)]
     pub persistence: Persistence,
@@ -203,6 +199,9 @@ pub struct ClusterDetails {
     /// The certificate for clients.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tls: Option<TlsStatus>,
+    /// The keys of `rabbitmq.additionalConfig` that have no effect, each with the reason; at most 100.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignored_config: Vec<String>,
     /// A digest of the spec and pods with which a test message last went through.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verified: Option<String>,

@@ -43,6 +43,10 @@ pub struct ExchangeSpec {
     #[serde(default)]
     #[schemars(transform = immutable)]
     pub auto_delete: bool,
+    /// Whether only other exchanges may route to it, and clients may not publish to it. Immutable.
+    #[serde(default)]
+    #[schemars(transform = immutable)]
+    pub internal: bool,
     /// Optional arguments, such as `alternate-exchange`. They cannot change while the resource is Ready.
     #[serde(default)]
     #[schemars(transform = free_form)]

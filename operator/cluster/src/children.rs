@@ -11,7 +11,7 @@ use warren_operator_common::status::Report;
 use warren_operator_common::{OPERATOR, Object};
 
 use crate::tls::Certificate;
-use crate::{Context, Failure, objects, observe, overrides, plan, secrets, volumes};
+use crate::{Context, Failure, additional_config, objects, observe, overrides, plan, secrets, volumes};
 
 const UNSUPPORTED_ANNOTATIONS: [&str; 2] = ["operator-connection-uri", "legacy-startup-probe"];
 
@@ -34,7 +34,7 @@ pub async fn ensure(
             return Err(Report::stalled("InvalidSpec", message).into());
         }
     }
-    let names = cluster.names();
+    let (names, config) = (cluster.names(), additional_config::read(cluster)?);
     let client_service = ours::<Service>(context, &names, &names.name).await?;
     let headless_service = ours::<Service>(context, &names, &names.headless_service()).await?;
     let internal_service = ours::<Service>(context, &names, &names.internal_service()).await?;
@@ -44,7 +44,8 @@ pub async fn ensure(
     claims.values().try_for_each(|claim| check_ours(&names, claim))?;
 
     let ca = certificate.and_then(|certificate| certificate.status.ca_certificate.clone());
-    secrets::ensure(&context.api(&names), &names, &ClientAccess { ca, ..cluster.client_access() }).await?;
+    secrets::ensure(&context.api(&names), &names, &ClientAccess { ca, ..cluster.client_access() }, &config)
+        .await?;
     let service = overrides::service(cluster, objects::client_service(cluster))?;
     apply(context, &names, client_service.as_ref(), service).await?;
     apply(context, &names, headless_service.as_ref(), objects::headless_service(cluster)).await?;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use warren_operator_api::{CLUSTER_PORT, CLUSTER_SECRET_KEY, RabbitCluster};
 
-use crate::{ports, tls};
+use crate::{additional_config, ports, tls};
 
 pub const VOLUME_PATH: &str = "/var/lib/warren";
 
@@ -15,6 +15,15 @@ const PLACEHOLDERS: [(&str, &str, &str); 3] = [
 ];
 
 pub fn environment(cluster: &RabbitCluster) -> Vec<Value> {
+    // The kubelet reads `$$` as `$`.
+    let configured = additional_config::variables(cluster).into_iter();
+    let configured =
+        configured.map(|(name, value)| json!({ "name": name, "value": value.replace('$', "$$") }));
+    own_variables(cluster).into_iter().chain(configured).collect()
+}
+
+/// Those that come from fields of the spec.
+pub fn own_variables(cluster: &RabbitCluster) -> Vec<Value> {
     let (names, stream) = (cluster.names(), &cluster.spec.stream);
     let plain = |name: &str, value: String| json!({ "name": name, "value": value });
     let listen = |name: &str, port: u16| plain(name, format!("0.0.0.0:{port}"));

@@ -5,6 +5,7 @@
 //! status. Nothing that it decides on is kept in memory, so it may be killed between any two writes.
 
 mod act;
+mod additional_config;
 mod children;
 mod environment;
 mod objects;

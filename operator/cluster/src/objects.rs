@@ -12,7 +12,7 @@ use warren_operator_common::secrets::hex;
 use warren_operator_common::{MANAGED_BY, OPERATOR};
 
 use crate::environment::{VOLUME_PATH, environment};
-use crate::{ports, tls};
+use crate::{additional_config, ports, tls};
 
 pub const NAME_LABEL: &str = "app.kubernetes.io/name";
 pub const CONTAINER: &str = "rabbitmq";
@@ -180,6 +180,7 @@ fn pod_template(cluster: &RabbitCluster, image: &str) -> Value {
         settings.push(json!(spec.stream));
     }
     settings.extend(cluster.tls().map(|tls| json!(tls)));
+    settings.extend(additional_config::variables(cluster).into_iter().map(|variable| json!(variable)));
     let settings = digest(&settings.into());
     if spread {
         pod["topologySpreadConstraints"] =

@@ -13,7 +13,7 @@ use warren_operator_common::status::{self, Phase, Report, add_condition};
 use warren_operator_common::{Object, lost_race};
 
 use crate::observe::{self, Snapshot};
-use crate::{Context, Failure, act, children, objects, plan, tls};
+use crate::{Context, Failure, act, additional_config, children, objects, plan, tls};
 
 /// Kubernetes reports changes to pods, but progress inside the broker has to be asked for.
 const WHILE_WORKING: Duration = Duration::from_secs(1);
@@ -63,6 +63,7 @@ pub async fn reconcile(cluster: Arc<RabbitCluster>, context: Arc<Context>) -> ku
     let status = describe(&cluster, &previous, seen.as_ref(), certificate.as_ref(), report);
     status::write(&context.client, &cluster, &previous, &status).await?;
     tls::warn_once(&context, &cluster, &previous, &status).await;
+    additional_config::warn_once(&context, &cluster, &previous, &status).await;
     Ok(next)
 }
 
@@ -76,6 +77,9 @@ fn describe(
     let mut details = seen.map_or_else(|| previous.details.clone(), |seen| details(&previous.details, seen));
     if let Some(seen) = seen.filter(|_| report.phase == Phase::Ready) {
         details.verified = Some(seen.fingerprint.clone());
+    }
+    if let Some(seen) = seen {
+        details.ignored_config = additional_config::ignored(cluster, seen.default_user.as_ref());
     }
     let (ready, desired) = (details.ready_replicas, cluster.spec.replicas);
     let available =
@@ -145,6 +149,7 @@ fn details(previous: &ClusterDetails, seen: &Snapshot) -> ClusterDetails {
             },
         }),
         tls: previous.tls.clone(),
+        ignored_config: previous.ignored_config.clone(),
         verified: previous.verified.clone(),
     }
 }

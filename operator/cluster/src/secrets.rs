@@ -13,6 +13,7 @@ use warren_operator_common::secrets::{random_hex, required, text};
 use warren_operator_common::status::Report;
 
 use crate::Failure;
+use crate::additional_config::Additions;
 use crate::objects::fixed_labels;
 
 const FOUNDING_KEY: &str = "founding";
@@ -24,7 +25,12 @@ const URL_RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remo
 type Entries = BTreeMap<String, String>;
 
 /// Makes the Secrets, or completes ones that were supplied or kept. Credentials are never replaced.
-pub async fn ensure(api: &Api<Secret>, names: &ClusterNames, access: &ClientAccess) -> Result<(), Failure> {
+pub async fn ensure(
+    api: &Api<Secret>,
+    names: &ClusterNames,
+    access: &ClientAccess,
+    config: &Additions,
+) -> Result<(), Failure> {
     let name = names.cluster_secret();
     let existing = api.get_opt(&name).await?;
     if let Some(existing) = &existing {
@@ -37,16 +43,23 @@ pub async fn ensure(api: &Api<Secret>, names: &ClusterNames, access: &ClientAcce
 
     let name = names.default_user_secret();
     let existing = api.get_opt(&name).await?;
+    let vhost = config.default_vhost();
     let entries = match &existing {
         Some(existing) => {
-            default_user(access, required(existing, "username")?, required(existing, "password")?)
+            default_user(access, required(existing, "username")?, required(existing, "password")?, vhost)
         }
-        None => default_user(access, &format!("default_user_{}", random_hex(8)), &random_hex(24)),
+        None => {
+            let username = config
+                .login("username")
+                .map_or_else(|| format!("default_user_{}", random_hex(8)), str::to_owned);
+            let password = config.login("password").map_or_else(|| random_hex(24), str::to_owned);
+            default_user(access, &username, &password, vhost)
+        }
     };
     Ok(store(api, names, name, existing, entries).await?)
 }
 
-fn default_user(access: &ClientAccess, username: &str, password: &str) -> Entries {
+fn default_user(access: &ClientAccess, username: &str, password: &str, vhost: &str) -> Entries {
     let escape = |text| utf8_percent_encode(text, URL_RESERVED);
     let ClientAccess { host, amqp_port, stream_port, ca, .. } = access;
     let url =
@@ -58,7 +71,7 @@ fn default_user(access: &ClientAccess, username: &str, password: &str) -> Entrie
         ("port", &amqp_port.to_string()),
         ("stream-port", &stream_port.to_string()),
         // An empty path would name the vhost "" to clients that follow the URI specification.
-        ("connection_string", &format!("{url}%2F")),
+        ("connection_string", &format!("{url}{}", escape(vhost))),
         ("default_user.conf", &format!("default_user = {username}\ndefault_pass = {password}\n")),
         ("provider", "rabbitmq"),
         ("type", "rabbitmq"),
@@ -123,7 +136,7 @@ mod tests {
         let cluster = json!({ "metadata": { "name": "mq", "namespace": "shop" }, "spec": {} });
         let cluster: warren_operator_api::RabbitCluster = serde_json::from_value(cluster).unwrap();
         assert_eq!(
-            default_user(&cluster.client_access(), "a@b", "p:/ #")["connection_string"],
+            default_user(&cluster.client_access(), "a@b", "p:/ #", "/")["connection_string"],
             "amqp://a%40b:p%3A%2F%20%23@mq.shop.svc:5672/%2F"
         );
     }

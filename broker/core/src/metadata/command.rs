@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use warren_protocol::amqp091::Table;
 
-use super::{Definition, Limit, MetadataError};
+use super::{Definition, FirstUser, Limit, MetadataError, SharedSettings};
 use crate::access::{Overlap, PasswordHash};
 use crate::ids::{ClientId, Incarnation, QueueId};
 use crate::policy::{ApplyTo, PolicyKind};
@@ -142,6 +142,9 @@ pub enum Command {
         name: String,
         is_protected: bool,
     },
+    /// As `Initialise`, with another first user or none. It makes one only while there is no user and no vhost.
+    Begin(Option<Box<FirstUser>>),
+    ShareSettings(SharedSettings),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -207,7 +207,7 @@ impl Metadata {
             password_hash: user.password_hash.clone(),
             tags: user.tags.clone(),
             previous_password: user.previous_password.clone(),
-            loopback_only: self.is_loopback_only(name),
+            loopback_only: self.was_made_loopback_only(name),
         })
     }
 

@@ -134,7 +134,7 @@ impl Metadata {
 
     fn import_user(&mut self, mut wanted: UserDefinition) -> Answer {
         // Importing never lifts the restriction to loopback.
-        wanted.loopback_only |= self.is_loopback_only(&wanted.name);
+        wanted.loopback_only |= self.was_made_loopback_only(&wanted.name);
         if self.user_definition(&wanted.name).as_ref() == Some(&wanted) {
             return Ok(Outcome::Unchanged);
         }

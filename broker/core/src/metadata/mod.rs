@@ -2,6 +2,7 @@
 //!
 //! Every collection is persistent, so a clone costs nothing and is an immutable snapshot for readers.
 
+mod beginning;
 mod bindings;
 pub mod bounds;
 mod changes;
@@ -30,6 +31,7 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
+pub use self::beginning::{FirstUser, SharedSettings};
 pub use self::bindings::{Binding, BindingId, Destination};
 pub use self::changes::{Changes, Cursor};
 pub use self::command::*;
@@ -65,6 +67,8 @@ pub struct Metadata {
     /// Each as JSON.
     #[serde(default)]
     global_parameters: OrdMap<Name, Arc<str>>,
+    #[serde(default)]
+    shared_settings: SharedSettings,
     /// Each node's queues, and whether they are durable.
     #[serde(skip)]
     hosted: OrdSet<(NodeId, bool, QueueId)>,
@@ -148,6 +152,8 @@ impl Metadata {
                 let was = std::mem::replace(&mut self.vhost_mut(&name)?.is_protected, is_protected);
                 Ok(Outcome::changed_if(was != is_protected))
             }
+            Command::Begin(first) => self.begin(first, touched),
+            Command::ShareSettings(settings) => self.share_settings(settings, touched),
         }
     }
 
@@ -177,6 +183,13 @@ impl Metadata {
     }
 
     pub fn is_loopback_only(&self, user: &str) -> bool {
+        match &self.shared_settings.loopback_users {
+            Some(users) => users.iter().any(|name| name == user),
+            None => self.was_made_loopback_only(user),
+        }
+    }
+
+    fn was_made_loopback_only(&self, user: &str) -> bool {
         self.loopback_user.as_deref() == Some(user)
     }
 

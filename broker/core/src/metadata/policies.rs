@@ -35,7 +35,11 @@ impl Vhost {
         if queue.is_for_replies() {
             return policy::resolve(queue, &Default::default(), &Default::default(), &Default::default());
         }
-        policy::resolve(queue, &self.policies, &self.operator_policies, &self.queue_defaults)
+        let mut defaults = std::borrow::Cow::Borrowed(&*self.queue_defaults);
+        if let Some(timeout) = self.consumer_timeout.filter(|_| defaults.get("consumer-timeout").is_none()) {
+            defaults.to_mut().insert("consumer-timeout", timeout);
+        }
+        policy::resolve(queue, &self.policies, &self.operator_policies, &defaults)
     }
 }
 

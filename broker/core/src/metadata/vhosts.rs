@@ -41,6 +41,9 @@ pub struct Vhost {
     pub queue_defaults: Arc<Table>,
     #[serde(default)]
     pub is_protected: bool,
+    /// From the cluster's shared settings. The vhost's own default wins.
+    #[serde(default)]
+    pub(super) consumer_timeout: Option<i64>,
 }
 
 impl Vhost {
@@ -95,6 +98,7 @@ impl Metadata {
             check_name("a vhost's name", &update.name)?;
             check_room("vhosts", self.vhosts.len(), MAX_VHOSTS)?;
             let mut vhost = Vhost { name: update.name.as_str().into(), ..Vhost::default() };
+            vhost.consumer_timeout = self.shared_settings.consumer_timeout;
             vhost.predeclare_exchanges();
             self.vhosts.insert(vhost.name.clone(), Arc::new(vhost));
             if let Some(creator) = update.creator.filter(|creator| self.user(creator).is_some()) {
@@ -128,7 +132,12 @@ impl Metadata {
             return Ok(Outcome::Unchanged);
         }
         vhost.queue_defaults = Arc::new(defaults);
-        let vhost = vhost.clone();
+        let name = vhost.name.clone();
+        self.resolve_queues_again(&name, touched)
+    }
+
+    pub(super) fn resolve_queues_again(&mut self, vhost: &str, touched: &mut Vec<QueueId>) -> Answer {
+        let vhost = self.vhost_mut(vhost)?.clone();
         for &id in vhost.queues.values() {
             if let Some(queue) = self.queue_mut(id) {
                 queue.effective = vhost.resolve(queue);

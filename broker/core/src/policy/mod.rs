@@ -142,3 +142,11 @@ pub(crate) fn check_definition(kind: PolicyKind, definition: &Table) -> Result<(
         _ => Ok(()),
     }
 }
+
+pub fn is_policy_key(kind: PolicyKind, name: &str) -> bool {
+    let key = Key::named(name.as_bytes());
+    match kind {
+        PolicyKind::Regular => name == ALTERNATE_EXCHANGE || key.is_some_and(|key| key.policy.is_some()),
+        PolicyKind::Operator => key.is_some_and(|key| key.operator.is_some()),
+    }
+}

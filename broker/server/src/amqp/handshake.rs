@@ -201,10 +201,11 @@ impl Connection {
         self.session.registration.keep_properties(&properties)?;
         self.session.login.user = user;
         (peer.mechanism, peer.properties) = (method.mechanism.escape_ascii().to_string(), properties);
+        let offer = self.session.node.tuning;
         let tune = ConnectionTune {
-            channel_max: limits::CHANNEL_MAX,
-            frame_max: limits::FRAME_MAX,
-            heartbeat: limits::HEARTBEAT_SECONDS,
+            channel_max: offer.channel_max,
+            frame_max: offer.frame_max_bytes,
+            heartbeat: offer.heartbeat_seconds,
         };
         tune.encode(0, self.session.out());
         self.advance(Step::TuneOk);
@@ -213,10 +214,11 @@ impl Connection {
 
     fn tune(&mut self, method: ConnectionTuneOk) -> Result {
         let session = &mut self.session;
+        let offer = session.node.tuning;
         session.frame_max =
-            negotiate("frame_max", method.frame_max, limits::FRAME_MIN, limits::FRAME_MAX)? as usize;
+            negotiate("frame_max", method.frame_max, limits::FRAME_MIN, offer.frame_max_bytes)? as usize;
         session.channel_max =
-            negotiate("channel_max", method.channel_max.into(), 1, limits::CHANNEL_MAX.into())? as u16;
+            negotiate("channel_max", method.channel_max.into(), 1, offer.channel_max.into())? as u16;
         session.heartbeat = (method.heartbeat > 0).then(|| Duration::from_secs(method.heartbeat.into()));
         self.advance(Step::Open);
         Ok(())

@@ -40,6 +40,7 @@ mod socket;
 #[cfg(test)]
 mod tests;
 mod transaction;
+mod tuning;
 mod wait;
 
 use std::pin::pin;
@@ -58,6 +59,7 @@ pub use self::publish::{Copies, parse_expiration};
 pub use self::registry::{Login, Registration, Registry, Usage};
 pub use self::reply_to::PSEUDO_QUEUE as REPLY_PSEUDO_QUEUE;
 use self::session::Node;
+pub use self::tuning::Tuning;
 use crate::broker::Broker;
 use crate::entrance::Entrance;
 
@@ -92,6 +94,7 @@ fn describe_node(broker: &Broker) -> Node {
     Node {
         incarnation: broker.incarnation(),
         max_message_bytes: broker.config().max_message_bytes,
+        tuning: broker.config().tuning,
         memory: broker.runtime().memory.clone(),
         site: Box::new(move || sited.site()),
         cluster_name: Box::new(move || named.cluster_name()),

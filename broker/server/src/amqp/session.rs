@@ -32,6 +32,7 @@ static NO_METADATA: LazyLock<Arc<Metadata>> = LazyLock::new(Arc::default);
 pub struct Node {
     pub incarnation: Incarnation,
     pub max_message_bytes: usize,
+    pub tuning: super::Tuning,
     pub memory: Arc<Memory>,
     pub site: Box<dyn Fn() -> Site + Send + Sync>,
     pub cluster_name: Box<dyn Fn() -> String + Send + Sync>,

@@ -56,14 +56,14 @@ pub fn encode(body: &impl Serialize) -> Answer {
 }
 
 /// Returns once this node has every change that was answered before: it puts one with no effect in the log.
-pub async fn catch_up(call: &Call) -> Result<(), ApiError> {
-    call.broker.change(Command::DeleteQueue { queue: QueueId(0) }).await?;
+pub async fn catch_up(broker: &crate::broker::Broker) -> Result<(), ApiError> {
+    broker.change(Command::DeleteQueue { queue: QueueId(0) }).await?;
     Ok(())
 }
 
 async fn definitions(call: &Call) -> Answer {
     call.expect(Verb::Get)?;
-    catch_up(call).await?;
+    catch_up(&call.broker).await?;
     call.audit(Deed::of_password_hashes("begin_backup"));
     let metadata = call.broker.metadata();
     let listing = tokio::task::spawn_blocking(move || encode(&catalogue(&metadata))).await;
@@ -93,7 +93,7 @@ async fn answer(call: &Call, queue: QueueId, seen: Result<impl Serialize, LookEr
         Err(error) => error,
     };
     if call.broker.metadata().queue_by_id(queue).is_none() {
-        catch_up(call).await?;
+        catch_up(&call.broker).await?;
     }
     let metadata = call.broker.metadata();
     let Some(queue) = metadata.queue_by_id(queue).map(|it| it.resource()) else { return encode(&None::<()>) };

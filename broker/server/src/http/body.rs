@@ -130,12 +130,11 @@ impl Body {
     }
 }
 
-/// RabbitMQ writes an empty object as a list.
+/// RabbitMQ writes an empty object as a list, and `rabbitmqctl` a vhost's limits as a list of pairs.
 fn fields_of(value: Value) -> Option<Map<String, Value>> {
     match value {
         Value::Object(fields) => Some(fields),
-        Value::Array(items) if items.is_empty() => Some(Map::new()),
-        _ => None,
+        pairs => serde_json::from_value::<Vec<(String, Value)>>(pairs).ok().map(Map::from_iter),
     }
 }
 

@@ -71,6 +71,14 @@ impl ApiError {
         self
     }
 
+    pub fn reason(&self) -> &str {
+        &self.body.reason
+    }
+
+    pub fn is_unavailable(&self) -> bool {
+        self.status == StatusCode::SERVICE_UNAVAILABLE
+    }
+
     /// For a fault in what the body refers to, where a 404 or a 401 would seem to be about the request.
     pub fn into_bad_request(self) -> Self {
         Self::bad_request(self.body.reason)

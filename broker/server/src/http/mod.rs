@@ -59,7 +59,8 @@ use axum::response::Response;
 use warren_core::policy::PolicyKind;
 
 use self::call::{Call, Verb};
-use self::error::ApiError;
+pub use self::definitions::import_definitions;
+pub use self::error::ApiError;
 use self::load::Load;
 use crate::broker::Broker;
 use crate::directory::Selection;

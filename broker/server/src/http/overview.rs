@@ -64,7 +64,7 @@ pub async fn overview(call: &Call) -> Answer {
         "product_name": "RabbitMQ",
         "product_version": COMPATIBLE_VERSION,
         "management_version": COMPATIBLE_VERSION,
-        "default_queue_type": "classic",
+        "default_queue_type": warren_core::policy::kind_name(call.broker.config().default_queue_type),
         "disable_stats": false,
         "enable_queue_totals": true,
         "is_op_policy_updating_enabled": true,

@@ -82,7 +82,7 @@ async fn check(call: &Call, check: Check) -> Result<Vec<Vacancy>, ApiError> {
     check_sizes(call, check.largest_body, check.largest_page)?;
     call.check_alarms()?;
     check_versions(call).await?;
-    catch_up(call).await?;
+    catch_up(&call.broker).await?;
     let vacancies =
         check.queues.iter().map(|(name, is_stream)| vacancy(call, check.backup, name, *is_stream));
     join_all(vacancies).await.into_iter().collect()
@@ -162,7 +162,7 @@ async fn fill(call: &Call, Fill { queue: name, mut restore }: Fill) -> Result<Fi
         check_versions(call).await?;
     }
     if call.metadata.queue(&name.vhost, &name.name).is_none() {
-        catch_up(call).await?;
+        catch_up(&call.broker).await?;
     }
     let metadata = call.broker.metadata();
     let Some(queue) = metadata.queue(&name.vhost, &name.name) else {

@@ -11,6 +11,7 @@ use super::json::{List, extend, from_table, reply, with_owner};
 use super::queue_view::{Reports, Totals, is_reachable};
 use super::queues::delete_all_if_empty;
 use super::{Answer, ApiError};
+use crate::broker::Broker;
 
 pub const QUEUE_DEFAULTS: &str = "warren_queue_defaults";
 const PROTECTED: &str = "protected_from_deletion";
@@ -33,7 +34,7 @@ pub async fn one(call: &Call, name: &str) -> Answer {
         Verb::Get => reply(show(call, call.vhost(name)?, Some(&call.broker.queue_reports(None).await))),
         Verb::Put => {
             let creator = call.caller.name().map(str::to_owned);
-            let (update, protection) = read(name, creator, call.body()?)?;
+            let (update, protection) = read(&call.broker, name, creator, call.body()?)?;
             let answer = call.put(update).await?;
             if let Some(protection) = protection {
                 call.submit(protection).await?;
@@ -75,6 +76,7 @@ pub fn start(call: &Call, name: &str, node: &str) -> Answer {
 
 /// The vhost, and its protection if the body speaks of that.
 pub fn read(
+    broker: &Broker,
     name: &str,
     creator: Option<String>,
     mut body: Body,
@@ -88,8 +90,10 @@ pub fn read(
         name: name.to_owned(),
         description: body.text("description")?.unwrap_or_default(),
         tags: body.tags()?.unwrap_or_default(),
-        default_queue_type: parse_kind(queue_type.as_deref().unwrap_or("classic"))
-            .map_err(ApiError::bad_request)?,
+        default_queue_type: parse_kind(
+            queue_type.as_deref().unwrap_or(kind_name(broker.config().default_queue_type)),
+        )
+        .map_err(ApiError::bad_request)?,
         creator,
         queue_defaults: body.table(QUEUE_DEFAULTS)?,
     };

@@ -34,6 +34,14 @@ pub struct Settings {
     #[arg(long = "tls-only", env = "WARREN_TLS_ONLY")]
     pub only: bool,
 
+    /// Open no plain listener for AMQP.
+    #[arg(long, env = "WARREN_AMQP_TLS_ONLY")]
+    pub amqp_tls_only: bool,
+
+    /// Open no plain listener for streams.
+    #[arg(long, env = "WARREN_STREAM_TLS_ONLY")]
+    pub stream_tls_only: bool,
+
     /// For AMQP clients [default: the plain listener's host, and 5671]
     #[arg(long, env = "WARREN_AMQP_TLS_LISTEN", value_parser = address, value_name = "HOST:PORT")]
     pub amqp_tls_listen: Option<String>,
@@ -57,6 +65,13 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// `service` is as in the names of the variables.
+    pub(crate) fn closes_plain(&self, service: &str) -> bool {
+        self.only
+            || (service == "AMQP" && self.amqp_tls_only)
+            || (service == "STREAM" && self.stream_tls_only)
+    }
+
     pub(crate) fn check(&self) -> anyhow::Result<()> {
         let certificate = ("TLS_CERTIFICATE", self.certificate.is_some());
         let (key, ca) = (("TLS_KEY", self.key.is_some()), ("TLS_CLIENT_CA", self.client_ca.is_some()));

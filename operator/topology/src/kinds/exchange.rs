@@ -15,6 +15,7 @@ impl Kind for Exchange {
             kind: spec.kind.clone(),
             durable: spec.durable,
             auto_delete: spec.auto_delete,
+            internal: spec.internal,
             arguments: spec.arguments.clone(),
         };
         Ok(Declaration {
@@ -26,8 +27,13 @@ impl Kind for Exchange {
     }
 
     fn fields(&self) -> Vec<Field> {
-        let others =
-            [("type", "type"), ("durable", "durable"), ("auto_delete", "autoDelete"), ("name", "name")];
+        let others = [
+            ("type", "type"),
+            ("durable", "durable"),
+            ("auto_delete", "autoDelete"),
+            ("internal", "internal"),
+            ("name", "name"),
+        ];
         Field::map("arguments", &self.spec.arguments, &others)
     }
 

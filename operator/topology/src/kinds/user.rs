@@ -12,6 +12,9 @@ use crate::Halt;
 use crate::kind::{Declaration, Field, Kind, Limits, Target};
 use crate::session::{Session, waiting_for_secret};
 
+/// The base64 of four bytes of salt and the digest, as in RabbitMQ's exports.
+const SHA_256_HASH_LENGTH: usize = 48;
+
 impl Kind for User {
     async fn resolve(&self, session: &Session<'_>) -> Result<Declaration<UserDetails>, Halt> {
         let secret = match &self.spec.import_credentials_secret {
@@ -87,7 +90,10 @@ fn credentials(secret: &Secret) -> Result<(&str, Password), Report> {
     let password = match text(secret, "passwordHash") {
         Some(hash) => Password::Hashed {
             password_hash: hash.trim().to_owned(),
-            hashing_algorithm: "rabbit_password_hashing_sha512".to_owned(),
+            hashing_algorithm: match hash.trim().len() {
+                SHA_256_HASH_LENGTH => "rabbit_password_hashing_sha256".to_owned(),
+                _ => "rabbit_password_hashing_sha512".to_owned(),
+            },
         },
         None => Password::Plain { password: required(secret, "password")?.to_owned() },
     };

@@ -66,6 +66,8 @@ fn goes_by_names(command: &Command) -> bool {
         command => matches!(
             command,
             Initialise { .. }
+                | Begin(_)
+                | ShareSettings(_)
                 | Roster(RosterChange::Booted { .. })
                 | PutVhost(_)
                 | SetVhostLimit { .. }

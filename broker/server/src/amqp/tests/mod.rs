@@ -50,6 +50,7 @@ impl Rig {
         let node = Node {
             incarnation: Incarnation { node: site().node, boot: 1 },
             max_message_bytes: 1 << 20,
+            tuning: Default::default(),
             memory: Arc::new(crate::memory::Memory::new(1 << 30, 1 << 20, 1 << 20, &std::env::temp_dir())),
             site: Box::new(site),
             cluster_name: Box::new(String::new),

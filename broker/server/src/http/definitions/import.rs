@@ -2,21 +2,34 @@
 
 use std::mem::discriminant;
 
+use bytes::Bytes;
 use futures::future::join_all;
 use serde_json::json;
 use warren_core::backup::MAX_AT_ONCE;
 
 use super::plan::Plan;
+use crate::audit::Actor;
+use crate::broker::Broker;
 use crate::http::backup::catch_up;
 use crate::http::call::{Call, no_content};
 use crate::http::json::reply;
 use crate::http::{Answer, ApiError};
 
 pub async fn run(call: &Call, vhost: Option<String>) -> Answer {
-    catch_up(call).await?;
-    let (broker, file) = (call.broker.clone(), call.shared_body());
-    let creator = call.caller.name().map(str::to_owned);
-    let planned = tokio::task::spawn_blocking(move || Plan::of(broker, &file, vhost, creator)).await;
+    let warnings = import(&call.broker, call.shared_body(), vhost, &call.actor).await?;
+    if warnings.is_empty() { no_content() } else { reply(json!({"warnings": warnings})) }
+}
+
+/// Returns the warnings.
+pub async fn import(
+    broker: &Broker,
+    file: Bytes,
+    vhost: Option<String>,
+    actor: &Actor,
+) -> Result<Vec<String>, ApiError> {
+    catch_up(broker).await?;
+    let (planner, creator) = (broker.clone(), actor.user.as_deref().map(str::to_owned));
+    let planned = tokio::task::spawn_blocking(move || Plan::of(planner, &file, vhost, creator)).await;
     let Plan { steps, warnings, .. } = planned.map_err(|_| ApiError::interrupted())??;
     // Those of one kind do not depend on each other, and so can share a write.
     let alike = steps.chunk_by(|(_, a), (_, b)| discriminant(a) == discriminant(b));
@@ -24,7 +37,7 @@ pub async fn run(call: &Call, vhost: Option<String>) -> Answer {
     for batch in batches {
         let mut changes = Vec::new();
         for (_, command) in batch {
-            changes.push(call.broker.change_as(&call.actor, command.clone()));
+            changes.push(broker.change_as(actor, command.clone()));
         }
         for ((place, _), result) in batch.iter().zip(join_all(changes).await) {
             result.map_err(|error| {
@@ -32,6 +45,6 @@ pub async fn run(call: &Call, vhost: Option<String>) -> Answer {
             })?;
         }
     }
-    tracing::info!(user = ?call.caller.name(), changes = steps.len(), ?warnings, "definitions imported");
-    if warnings.is_empty() { no_content() } else { reply(json!({"warnings": warnings})) }
+    tracing::info!(user = ?actor.user, changes = steps.len(), ?warnings, "definitions imported");
+    Ok(warnings)
 }

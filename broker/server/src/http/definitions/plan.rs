@@ -155,7 +155,9 @@ impl Plan {
             Command::PutUser { name, password_hash, tags, .. }
                 if name == "guest" && self.metadata.user(&name).is_none() =>
             {
-                self.warn("guest may log in from loopback only".to_owned());
+                if self.metadata.shared_settings().loopback_users.is_none() {
+                    self.warn("guest may log in from loopback only".to_owned());
+                }
                 let user = UserDefinition {
                     name,
                     password_hash,
@@ -202,7 +204,7 @@ impl Plan {
     fn vhost(&mut self, mut body: Body) -> Result<(), ApiError> {
         let (name, limits) = (body.required_text("name")?, body.object("limits")?);
         body.flatten("metadata")?;
-        let (update, protection) = vhosts::read(&name, self.creator.clone(), body)?;
+        let (update, protection) = vhosts::read(&self.broker, &name, self.creator.clone(), body)?;
         [update].into_iter().chain(protection).try_for_each(|command| self.add(command))?;
         self.vhost_limits(&name, limits)
     }
