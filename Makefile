@@ -45,7 +45,7 @@ lint: lint-shell lint-python lint-console lint-chart lint-rust ## All linters
 # First, so that a missing tool is named before the long steps.
 tools:
 	@scripts/need cargo cc cargo-fmt cargo-clippy python3-venv shellcheck helm node npm apt-get unshare ip curl
-	@scripts/need nsenter mount nft mkfs.ext4 chromium
+	@scripts/need nsenter mount nft mkfs.ext4 chromium promtool
 	@e2e/cluster check
 
 lint-rust:
@@ -91,7 +91,7 @@ soak: ## The simulator's 10,000 seeds
 	$(MAKE) sim-tests SEEDS=$(or $(SEEDS),0..10000)
 
 client-tests: build $(VENV)/installed ## The pika, rstream and browser tests, against broker processes
-	@scripts/need chromium
+	@scripts/need chromium helm promtool unshare nsenter mount ip
 	WARREN_BIN=$(BIN_DIR)/warren $(PYTEST) broker/tests $(ARGS)
 
 console-tests: build $(VENV)/installed ## The web console in headless Chromium, which client-tests includes

@@ -40,3 +40,23 @@ priorityClassName: ""
 nodeSelector: {}
 tolerations: []
 affinity: {}
+
+# The first two need the Prometheus Operator's CRDs. Each has `labels` for whatever selects it.
+podMonitor:
+  # Scrapes the operator, and the brokers in the watched namespaces.
+  enabled: false
+  labels: {}
+  interval: 30s
+  # When set, brokers are scraped on their TLS port instead, and those without one are not.
+  tlsConfig: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+  # The names of alerts to leave out.
+  disabled: []
+grafanaDashboard:
+  # A ConfigMap for Grafana's sidecar.
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}

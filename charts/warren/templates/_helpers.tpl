@@ -37,3 +37,12 @@ labels:
   name: {{ include "warren.name" . }}
   namespace: {{ .Release.Namespace | quote }}
 {{- end }}
+
+{{/* Takes the root, the end of a name, and more labels. */}}
+{{- define "warren.monitoringMetadata" -}}
+{{- $root := index . 0 -}}
+name: {{ $root.Release.Name }}-{{ index . 1 }}
+namespace: {{ $root.Release.Namespace | quote }}
+labels:
+  {{- merge (deepCopy (index . 2)) (include "warren.labels" $root | fromYaml) | toYaml | nindent 2 }}
+{{- end }}
