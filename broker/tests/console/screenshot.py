@@ -14,11 +14,12 @@ from harness.cluster import warren_nodes
 from harness.console import Console, chromium
 from harness.management import Management
 
-TRAFFIC_SECONDS = 150
-QUEUES = {"orders": "order.*", "invoices": "order.paid", "emails": "#", "refunds": "order.refunded"}
+TRAFFIC_SECONDS = 125
+QUEUES = {"orders": "order.*", "invoices": "order.paid", "emails": "#", "refunds": "refund.*"}
 
 
 def furnish(api):
+    api.put("cluster-name", {"name": "shop"})
     api.put("exchanges/%2F/shop", {"type": "topic", "durable": True})
     for name, key in QUEUES.items():
         kind = "classic" if name == "emails" else "quorum"
@@ -40,7 +41,7 @@ def trade(node, is_over):
             key = "order.paid" if number % 3 == 0 else "order.placed"
             client.channel.basic_publish("shop", key, f'{{"order": {number}, "total": "12.50"}}')
         client.channel.connection.process_data_events(0)
-        for name, pace in {"orders": 13, "invoices": 4, "emails": 17}.items():
+        for name, pace in {"orders": 14, "invoices": 4, "emails": 19}.items():
             for tag in held[name][:pace]:
                 client.channel.basic_ack(tag)
             del held[name][:pace]
@@ -50,7 +51,8 @@ def trade(node, is_over):
 @contextmanager
 def busy_cluster():
     with ExitStack() as stack:
-        directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        # In memory, so that what else fills the disk brings no warning into the picture.
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm")))
         nodes = stack.enter_context(warren_nodes(os.environ["WARREN_BIN"], directory))
         furnish(Management(nodes[0].http))
         is_over = threading.Event()
@@ -64,6 +66,6 @@ def busy_cluster():
 if __name__ == "__main__":
     with busy_cluster() as nodes, chromium() as browser:
         time.sleep(TRAFFIC_SECONDS)
-        console = Console(browser.new_page(viewport={"width": 1280, "height": 790}), nodes[0].http)
-        console.log_in().visit()
+        console = Console(browser.new_page(viewport={"width": 1360, "height": 750}), nodes[0].http)
+        console.log_in().visit(query="span=120")
         console.page.screenshot(path=sys.argv[1])

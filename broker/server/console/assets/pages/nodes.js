@@ -20,7 +20,17 @@ import {
 } from "../ui/parts.js";
 import { countColumn, loadPage, pagedList, table, vhostColumn } from "../ui/table.js";
 
-const DAY_SECONDS = 86_400;
+const WARNING_SECONDS = 3600;
+/** The API keeps RabbitMQ's names for these. @type {Record<string, string>} */
+const MEMORY_USES = {
+  queue_procs: "Messages of classic queues",
+  quorum_queue_procs: "Messages of quorum queues",
+  stream_queue_procs: "Messages of streams",
+  connection_readers: "Arriving from clients",
+  connection_writers: "Leaving for clients",
+  metadata_store: "Topology",
+  other_system: "Everything else",
+};
 
 /** @param {BrokerNode} node */
 export function nodeTroubles(node) {
@@ -31,7 +41,7 @@ export function nodeTroubles(node) {
     node.mem_alarm && note("bad", name, " is short of memory, so all publishers are blocked."),
     node.disk_free_alarm && note("bad", name, " is short of disk space, so all publishers are blocked."),
     !node.disk_free_alarm &&
-      left < DAY_SECONDS &&
+      left < WARNING_SECONDS &&
       note("warn", name, ` reaches its disk alarm in ${duration(left)} at this pace.`),
   ];
 }
@@ -141,7 +151,7 @@ function memoryCard(memory) {
   const all = parts.reduce((sum, part) => sum + part.size, 0);
   /** @type {Column<(typeof parts)[number]>[]} */
   const columns = [
-    { title: "Use", cell: (part) => part.name.replaceAll("_", " ") },
+    { title: "Use", cell: (part) => MEMORY_USES[part.name] ?? part.name },
     { title: "Size", cell: (part) => meter(part.size / all, bytes(part.size), "accent") },
   ];
   return card(

@@ -14,12 +14,13 @@ import { healthColumns, nodeTroubles } from "./nodes.js";
 import { QUEUE_FIELDS, queueColumns } from "./queues.js";
 
 const SPANS = [
+  { label: "2 min", age: 120, step: 5 },
   { label: "10 min", age: 600, step: 5 },
   { label: "1 hour", age: 3600, step: 60 },
   { label: "1 day", age: 86_400, step: 600 },
 ];
 
-const chosenSpan = () => SPANS.find((span) => String(span.age) === parameter("span")) ?? SPANS[0];
+const chosenSpan = () => SPANS.find((span) => String(span.age) === parameter("span")) ?? SPANS[1];
 
 function spanChooser() {
   const buttons = SPANS.map((span) => {

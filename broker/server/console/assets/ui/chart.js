@@ -17,7 +17,7 @@ let pointer = null;
 /** A round number that halves well. @param {number} highest */
 function ceiling(highest) {
   const unit = 10 ** Math.floor(Math.log10(Math.max(highest, 1)));
-  return ([2, 4, 6, 8].find((step) => step * unit >= highest) ?? 10) * unit;
+  return ([1, 2, 4, 6, 8].find((step) => step * unit >= Math.max(highest, 2)) ?? 10) * unit;
 }
 
 /** @param {Point[]} points @param {number} time */
