@@ -115,7 +115,7 @@ overload: release $(VENV)/installed ## Nodes with 256 MiB under floods, stalled 
 churn: release $(VENV)/installed ## 100,000 connections and temporary queues, on one node and on three
 	CHURN_ROUNDS=100000 WARREN_BIN=$(RELEASE_DIR)/warren $(PYTEST) broker/tests/test_churn.py -s $(ARGS)
 
-suite-tests: build ## The suites of pika and amqplib, and a Celery worker, against broker processes
+suite-tests: build ## The suites of pika and amqplib, a Celery worker and rabbitmqadmin, against broker processes
 	WARREN_BIN=$(BIN_DIR)/warren broker/suites/run $(ARGS)
 
 chaos-tests: build $(VENV)/installed ## Each kind of real fault once, under real clients

@@ -118,6 +118,10 @@ impl ApiError {
         self.status == StatusCode::NOT_FOUND && self.body.error != NO_ROUTE
     }
 
+    pub fn is_bad_request(&self) -> bool {
+        self.status == StatusCode::BAD_REQUEST
+    }
+
     pub fn is_not_empty(&self) -> bool {
         self.body.error == "not_empty"
     }

@@ -34,9 +34,16 @@ const LENGTHS: [(&str, Figure); 3] = [
     ("messages_unacknowledged", Figure::Unsettled),
 ];
 
-const FEATURES: [(&str, &str); 7] = [
+const FEATURES: [(&str, &str); 14] = [
+    ("detailed_queues_endpoint", "The route queues/detailed"),
     ("implicit_default_bindings", "Every queue is bound to the default exchange"),
+    ("khepri_db", "Metadata is replicated by Raft, in Warren's own store"),
     ("quorum_queue", "Quorum queues"),
+    ("quorum_queue_non_voters", "A new member catches up before it votes"),
+    ("rabbitmq_4.0.0", "The behaviour of RabbitMQ 4.0"),
+    ("rabbitmq_4.1.0", "The behaviour of RabbitMQ 4.1"),
+    ("rabbitmq_4.2.0", "The behaviour of RabbitMQ 4.2"),
+    ("rabbitmq_4.3.0", "The behaviour of RabbitMQ 4.3"),
     ("stream_filtering", "Filtering of streams"),
     ("stream_queue", "Streams"),
     ("stream_single_active_consumer", "A single active consumer for streams"),

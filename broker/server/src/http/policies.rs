@@ -34,7 +34,13 @@ async fn one(call: &Call, kind: PolicyKind, vhost: &str, name: &str) -> Answer {
     let found = call.vhost(vhost)?.policy(kind, name);
     match call.verb {
         Verb::Get => reply(show(vhost, found.ok_or_else(ApiError::not_found)?)),
-        Verb::Put => call.put(Command::PutPolicy(read(kind, vhost, name, call.body()?)?)).await,
+        Verb::Put => {
+            let answer = call.put(Command::PutPolicy(read(kind, vhost, name, call.body()?)?)).await;
+            // Scripts look for RabbitMQ's words.
+            answer.map_err(
+                |error| if error.is_bad_request() { error.about("Validation failed") } else { error },
+            )
+        }
         Verb::Delete => {
             call.delete(Command::DeletePolicy { vhost: vhost.to_owned(), kind, name: name.to_owned() }).await
         }

@@ -87,8 +87,9 @@ pub fn read(metadata: &Metadata, name: &str, mut body: Body) -> Result<Command, 
     body.integer(OVERLAP_END)?;
     body.finish()?;
     let algorithm = match algorithm.to_ascii_lowercase().trim_start_matches("rabbit_password_hashing_") {
-        "" | "sha256" => HashAlgorithm::Sha256,
-        "sha512" => HashAlgorithm::Sha512,
+        "" => None,
+        "sha256" => Some(HashAlgorithm::Sha256),
+        "sha512" => Some(HashAlgorithm::Sha512),
         _ => {
             return Err(ApiError::bad_request(
                 "hashing_algorithm must be rabbit_password_hashing_sha256 or _sha512",
@@ -98,11 +99,21 @@ pub fn read(metadata: &Metadata, name: &str, mut body: Body) -> Result<Command, 
     let current = metadata.user(name).map(|user| &user.password_hash);
     let password_hash = match (password, imported) {
         (Some(_), Some(_)) => return Err(ApiError::bad_request("give password or password_hash, not both")),
-        (Some(password), None) => hash(password.as_bytes(), algorithm, current),
+        (Some(password), None) => {
+            hash(password.as_bytes(), algorithm.unwrap_or(HashAlgorithm::Sha256), current)
+        }
         (None, Some(text)) => {
-            (STANDARD.decode(text).ok().and_then(|bytes| PasswordHash::import(algorithm, bytes))).ok_or_else(
-                || ApiError::bad_request("password_hash is not the base64 of a salt and a digest"),
-            )?
+            // rabbitmqadmin names no algorithm, but a hash's length tells.
+            let mut possible = [HashAlgorithm::Sha256, HashAlgorithm::Sha512]
+                .into_iter()
+                .filter(|&it| algorithm.is_none_or(|named| named == it));
+            let hash = STANDARD
+                .decode(text)
+                .ok()
+                .and_then(|bytes| possible.find_map(|it| PasswordHash::import(it, bytes.clone())));
+            hash.ok_or_else(|| {
+                ApiError::bad_request("password_hash is not the base64 of a salt and a digest")
+            })?
         }
         (None, None) => PasswordHash::default(),
     };

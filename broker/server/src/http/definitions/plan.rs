@@ -20,7 +20,7 @@ use crate::http::{ApiError, exchanges, parameters, policies, queues, users, vhos
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const MAX_WARNINGS: usize = 100;
 /// What an export says of itself.
-const HEADING: [&str; 12] = [
+const HEADING: [&str; 14] = [
     "rabbit_version",
     "rabbitmq_version",
     "product_name",
@@ -31,6 +31,8 @@ const HEADING: [&str; 12] = [
     "original_vhost_name",
     "explanation",
     "description",
+    "default_queue_type",
+    "tags",
     "metadata",
     "limits",
 ];
