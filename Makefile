@@ -98,9 +98,9 @@ console-tests: build $(VENV)/installed ## The web console in headless Chromium, 
 	@scripts/need chromium
 	WARREN_BIN=$(BIN_DIR)/warren $(PYTEST) broker/tests/console $(ARGS)
 
-console-speed: release $(VENV)/installed ## Time the web console with 20,000 queues
+console-speed: build $(VENV)/installed ## Time the web console with 20,000 queues
 	@scripts/need chromium
-	WARREN_BIN=$(RELEASE_DIR)/warren $(PYTEST) broker/tests/console/test_speed.py -m long -s
+	WARREN_BIN=$(BIN_DIR)/warren $(PYTEST) broker/tests/console/test_speed.py -m long -rP --show-capture=stdout
 
 screenshot: build $(VENV)/installed ## Make the README's picture of the console
 	@scripts/need chromium

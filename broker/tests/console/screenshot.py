@@ -67,5 +67,6 @@ if __name__ == "__main__":
     with busy_cluster() as nodes, chromium() as browser:
         time.sleep(TRAFFIC_SECONDS)
         console = Console(browser.new_page(viewport={"width": 1360, "height": 750}), nodes[0].http)
-        console.log_in().visit(query="span=120")
+        console.log_in().visit("queues")
+        console.visit(query="span=120")
         console.page.screenshot(path=sys.argv[1])
