@@ -1,5 +1,8 @@
 """The image's volumes and variables, and the Compose example. Docker itself is not used."""
 
+import os
+import subprocess
+
 import pytest
 import yaml
 
@@ -73,6 +76,25 @@ def test_data_in_warrens_own_place_is_kept_and_two_sets_are_refused(volume, log,
         pass
     with pytest.raises(AssertionError, match="both /var/lib/warren and /var/lib/rabbitmq/warren"):
         Container(log, both).start()
+
+
+@pytest.mark.parametrize("first", ["/var/lib/warren", "/var/lib/rabbitmq"])
+def test_a_volume_that_is_mounted_elsewhere_keeps_its_node(volume, log, first):
+    with Container(log, {first: volume}) as node:
+        node.await_ready()
+        node.ctl("add_vhost", "kept")
+    for point in ("/var/lib/warren", "/var/lib/rabbitmq", "/var/lib/rabbitmq/mnesia"):
+        with Container(log, {point: volume}) as node:
+            node.await_ready()
+            assert "kept" in node.ctl("list_vhosts"), point
+
+
+@pytest.mark.parametrize("name", ["RABBITMQ_MNESIA_BASE", "RABBITMQ_MNESIA_DIR"])
+def test_a_volume_that_only_rabbitmqs_variable_names_stops_the_start(name, tmp_path):
+    command = [os.environ["WARREN_BIN"], "serve", "--check-config"]
+    refused = subprocess.run(command, env={name: "/data"}, capture_output=True, text=True)
+    assert refused.returncode != 0 and "WARREN_DATA_DIR" in refused.stderr
+    subprocess.run(command, env={name: "/data", "WARREN_DATA_DIR": str(tmp_path)}, check=True)
 
 
 def test_rabbitmqs_data_is_neither_harmed_nor_taken_for_imported(volume, log):

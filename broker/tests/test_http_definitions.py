@@ -126,3 +126,11 @@ def test_an_imported_guest_stays_on_loopback(tmp_path):
         api = Management(node.http).login("admin")
         answer = api.post("definitions", {"users": [{"name": "guest", "password": "guest"}]})
         assert answer.json == {"warnings": ["users[0]: guest may log in from loopback only"]}
+
+
+@pytest.mark.differs
+def test_an_import_keeps_the_limits_that_it_does_not_name(vhost, api):
+    api.put(f"vhost-limits/{vhost}/max-stored-bytes", {"value": 5000})
+    limits = {"component": "vhost-limits", "name": "limits", "value": {"max-queues": 3}}
+    api.post(f"definitions/{vhost}", {"parameters": [limits]})
+    assert api.get(f"vhost-limits/{vhost}")[0]["value"] == {"max-queues": 3, "max-stored-bytes": 5000}

@@ -1,10 +1,15 @@
 """Health checks, channels, and closing a user's connections."""
 
+from contextlib import ExitStack
+from datetime import datetime, timedelta
+
 import pytest
 from pika import spec
 
 from harness.lone_node import lone_node
 from harness.management import Management, assert_has, escape
+from harness.tls import Certificates, tls_node
+from harness.vhost import Vhost
 from harness.waiting import eventually
 
 
@@ -36,6 +41,26 @@ def test_an_alarm_fails_its_checks_and_refuses_a_publish(tmp_path):
         ]
         message = {"routing_key": "", "payload": "", "payload_encoding": "string"}
         assert "disk alarm" in api.request("POST", "exchanges/%2F/amq.fanout/publish", message).json["reason"]
+
+
+@pytest.mark.differs
+def test_a_certificate_fails_the_check_that_looks_past_its_end(tmp_path):
+    certificates = Certificates(tmp_path)
+    certificates.issue(not_after=datetime.now() + timedelta(days=10))
+    with tls_node(tmp_path / "node", **certificates.settings) as node:
+        api = Management(f"127.0.0.1:{node.ports['http']}")
+        eventually(lambda: api.status("GET", "health/checks/certificate-expiration/1/weeks"), 200)
+        assert api.status("GET", "health/checks/certificate-expiration/2/weeks") == 503
+
+
+@pytest.mark.differs
+def test_a_node_at_its_limit_on_connections_says_so(tmp_path):
+    with lone_node(tmp_path, WARREN_MAX_CONNECTIONS="2") as node, ExitStack() as cleanup:
+        vhost = Vhost([node], cleanup)
+        for expected in (200, 503):
+            vhost.connect()
+            for check in ("below-node-connection-limit", "ready-to-serve-clients"):
+                assert vhost.api.status("GET", f"health/checks/{check}") == expected
 
 
 def test_a_channel_shows_its_mode_and_what_it_holds(vhost, api, client):

@@ -114,11 +114,13 @@ def test_what_was_returned_is_replayed_and_what_a_consumer_holds_is_not(vhost, c
     client.expect("q", "ac")
 
 
-def test_what_its_origin_refuses_stays(vhost, api, client, kind):
+@pytest.mark.parametrize("limit", [{"max_length": 2}, {"max_length_bytes": 2}])
+@pytest.mark.parametrize("overflow", ["drop-head", "reject-publish"])
+def test_what_its_origin_has_no_room_for_stays(vhost, api, client, kind, limit, overflow):
     furnish(vhost, kind, "full", "gone")
     kill(vhost, "full", "abcd")
     kill(vhost, "gone", "e")
-    vhost.policy(pattern="^full$", max_length=1 if kind == "quorum" else 2, overflow="reject-publish")
+    vhost.policy(pattern="^full$", overflow=overflow, **limit)
     api.delete(f"queues/{vhost}/gone")
     progress = step(vhost)
     assert counts(progress) == (2, 0, 3)
@@ -141,6 +143,15 @@ def test_only_a_real_dead_letter_goes_and_only_where_its_replayer_may_write(vhos
         [f"no permission to write to {vhost.resource()}"],
     )
     client.expect("dead", "fa")
+
+
+def test_a_replay_keeps_to_the_vhosts_rate_and_may_drain_a_full_vhost(vhost, api):
+    furnish(vhost, "classic", "q")
+    kill(vhost, "q", "ab")
+    api.put(f"vhost-limits/{vhost}/max-publish-rate", {"value": 0})
+    assert "max-publish-rate" in api.request("POST", f"warren/queues/{vhost}/dead/replay", {}).json["reason"]
+    api.put(f"parameters/vhost-limits/{vhost}/limits", {"value": {"max-stored-bytes": 1}})
+    assert counts(step(vhost)) == (2, 0, 0)
 
 
 def test_replays_at_once_repeat_nothing(vhost, client, kind):

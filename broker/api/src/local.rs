@@ -1,5 +1,6 @@
 //! What a node and `warrenctl` share when they run in one container: the data directory, and a file in it.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -36,9 +37,13 @@ pub fn holds_node(data_dir: &Path) -> bool {
 
 /// The directory that has a node's data already, or else the one on a mounted volume.
 pub fn data_dir_under(root: &Path) -> Result<PathBuf, String> {
-    let used: Vec<PathBuf> =
-        VOLUMES.iter().map(|(_, it)| root.join(it)).filter(|it| holds_node(it)).collect();
-    match &used[..] {
+    // A volume may have been filled while it was mounted at another of these places.
+    let places = VOLUMES.iter().flat_map(|(volume, _)| {
+        let volume = root.join(volume);
+        [volume.join("warren"), volume.join("mnesia/warren"), volume]
+    });
+    let used: BTreeSet<PathBuf> = places.filter(|it| holds_node(it)).collect();
+    match &Vec::from_iter(used.into_iter().rev())[..] {
         [] => {}
         [only] => return Ok(only.clone()),
         [first, second, ..] => {

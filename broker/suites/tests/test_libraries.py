@@ -28,6 +28,7 @@ def check(command, directory, report, passes, failures):
 
 def test_pika(tmp_path):
     report = tmp_path / "report.xml"
+    # `python -m` imports the pika beside these tests, and not the newer one that the harness uses.
     # The other files in tests/acceptance use no broker. The tests of kqueue skip themselves on Linux.
     files = ["tests/acceptance/blocking_adapter_test.py", "tests/acceptance/async_adapter_tests.py"]
     options = ["-q", "--tb=short", "--show-capture=no", "-p", "no:cacheprovider", f"--junitxml={report}"]

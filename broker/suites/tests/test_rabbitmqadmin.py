@@ -32,12 +32,12 @@ STEPS = [
     ("bindings list", "a.*"),
     ("exchanges list", "events"),
     (
-        """policies declare --name cap --pattern ^orders --apply-to queues --definition '{{"max-length": 9}}'""",
+        """policies declare --name cap --pattern ^orders --definition '{{"max-length": 9}}'""",
         "",
     ),
     ("policies list_matching_object --name orders --type queues", "cap"),
     (
-        """operator_policies declare --name ttl --pattern ^x --apply-to queues --definition '{{"expires": 9}}'""",
+        """operator_policies declare --name ttl --pattern ^x --definition '{{"expires": 9}}'""",
         "",
     ),
     ("parameters list --component operator_policy", "ttl"),

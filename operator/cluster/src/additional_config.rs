@@ -50,6 +50,11 @@ impl Additions {
             _ if own_value.is_some_and(|own| *own == value) => {}
             "WARREN_DEFAULT_USER_TAGS" if value == "administrator" => {}
             "WARREN_DEFAULT_USER_TAGS" => refuse("the operator's user is an administrator: make a User"),
+            "WARREN_DEFAULT_CONFIGURE" | "WARREN_DEFAULT_WRITE" | "WARREN_DEFAULT_READ"
+                if fancy_regex::Regex::new(&value).is_err() =>
+            {
+                refuse("it is not a regular expression")
+            }
             "WARREN_AMQP_TLS_ONLY" | "WARREN_STREAM_TLS_ONLY" if !cluster.has_plain_ports() => {}
             "WARREN_AMQP_TLS_ONLY" | "WARREN_STREAM_TLS_ONLY" => {
                 refuse("use spec.tls.disableNonTLSListeners")
@@ -187,6 +192,7 @@ mod tests {
         check(json!({}), "management.tcp.ip = 127.0.0.1", Err("management.tcp.ip"));
         check(json!({}), "listeners.tcp = none", Err("listeners.tcp"));
         check(json!({}), "heartbeat = $(H)", Err("heartbeat"));
+        check(json!({}), "default_permissions.read = (", Err("default_permissions.read"));
         let pod = json!({ "containers": [{ "name": "rabbitmq", "env": [{ "name": "WARREN_LOG", "value": "warn" }] }] });
         let overridden =
             json!({ "override": { "statefulSet": { "spec": { "template": { "spec": pod } } } } });

@@ -240,6 +240,11 @@ impl Stats {
     pub fn messages(&self) -> u64 {
         self.ready + self.unsettled + self.delayed + self.held
     }
+
+    /// Of their bodies.
+    pub fn message_bytes(&self) -> u64 {
+        self.ready_bytes + self.unsettled_bytes + self.delayed_bytes + self.held_bytes
+    }
 }
 
 /// Counts of messages over a queue's life.

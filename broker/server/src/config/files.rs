@@ -43,6 +43,16 @@ const REFUSED_VARIABLES: [(&str, &str); 5] = [
     ("RABBITMQ_MANAGEMENT_SSL_CERTFILE", "set WARREN_TLS_CERTIFICATE"),
 ];
 
+/// They say where the volume is, and data that went elsewhere would go with the container.
+pub fn check_no_data_variable() -> anyhow::Result<()> {
+    match ["RABBITMQ_MNESIA_BASE", "RABBITMQ_MNESIA_DIR"].into_iter().find(|name| variable(name).is_some()) {
+        Some(name) => {
+            bail!("{name} is not supported: set WARREN_DATA_DIR to an empty directory on that volume")
+        }
+        None => Ok(()),
+    }
+}
+
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }

@@ -124,6 +124,9 @@ impl Config {
         let given = command.clone().try_get_matches_from(&flags)?;
         let first = Self::from_arg_matches(&given)?;
         let mut layers = Layers { command, given, flags, added: Vec::new() };
+        if !layers.is_given("WARREN_DATA_DIR") {
+            files::check_no_data_variable()?;
+        }
         let (files, ignored) = (files::find(&first.config_file)?, files::unread()?);
         let mut findings = Findings { files, ignored, applied: Vec::new() };
 

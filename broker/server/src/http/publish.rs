@@ -11,7 +11,7 @@ use warren_core::access::Access;
 use warren_core::dead_letter::join_keys;
 use warren_core::ids::QueueId;
 use warren_core::message::{PackBuilder, Parts};
-use warren_core::metadata::{Exchange, Resource, Vhost};
+use warren_core::metadata::{Exchange, Limit, Resource, Vhost};
 use warren_core::queue::{Op, Refusal, Reply};
 use warren_protocol::amqp091::{Properties, Table};
 
@@ -64,7 +64,7 @@ pub async fn serve(call: &Call, vhost: &str, exchange: &str) -> Answer {
         ..Parts::default()
     };
     call.check_alarms()?;
-    charge(call, vhost, message.size() * queues.len()).await?;
+    charge(call, vhost, 1, Some(message.size() * queues.len())).await?;
     let counters = call.broker.counters();
     counters.add(Figure::Published, 1);
     counters.add(Figure::Returned, queues.is_empty().into());
@@ -117,19 +117,26 @@ fn rejected(reason: impl Into<String>) -> ApiError {
     ApiError::new(StatusCode::BAD_REQUEST, "rejected", reason)
 }
 
-async fn charge(call: &Call, vhost: &Vhost, stored_bytes: usize) -> Result<(), ApiError> {
+/// Waits for the vhost's quotas. With no `stored_bytes`, the messages only move within it, and may do so when it is full.
+pub async fn charge(
+    call: &Call,
+    vhost: &Vhost,
+    messages: usize,
+    stored_bytes: Option<usize>,
+) -> Result<(), ApiError> {
     let Some(meter) = call.broker.registry().meters().of(&vhost.name, &call.metadata) else { return Ok(()) };
     let deadline = Instant::now() + QUOTA_PATIENCE;
     loop {
         let verdict = meter.verdict(Instant::now());
         match (verdict, verdict.retry_after()) {
+            (Verdict::Exhausted(Limit::MaxStoredBytes), _) if stored_bytes.is_none() => return Ok(()),
             (Verdict::Exhausted(limit), _) => {
                 return Err(rejected(format!("the vhost is at its limit {}", limit.name())));
             }
             (_, Some(pause)) if Instant::now() < deadline => tokio::time::sleep(pause).await,
             (_, Some(_)) => return Err(ApiError::unavailable("the vhost's quota held the message back")),
             (_, None) => {
-                meter.charge(1, stored_bytes as u64);
+                meter.charge(messages as u64, stored_bytes.unwrap_or(0) as u64);
                 return Ok(());
             }
         }

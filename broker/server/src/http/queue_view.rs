@@ -240,7 +240,7 @@ fn show_counts(QueueReport { stats, motion, .. }: &QueueReport) -> Value {
         "consumers": stats.consumers,
         "messages_delayed": stats.delayed,
         "messages_dlx": stats.held,
-        "message_bytes": stats.ready_bytes + stats.unsettled_bytes + stats.delayed_bytes + stats.held_bytes,
+        "message_bytes": stats.message_bytes(),
         "message_bytes_ready": stats.ready_bytes,
         "message_bytes_unacknowledged": stats.unsettled_bytes,
         "message_bytes_dlx": stats.held_bytes,

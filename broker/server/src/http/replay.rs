@@ -3,6 +3,7 @@
 //! A request is one short step, and the node keeps nothing between steps. A dead letter leaves its queue only
 //! after its origin has confirmed, so a failure at any point can repeat a message, but not lose one.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -24,8 +25,9 @@ use super::json::{from_field, reply};
 use super::messages::readable;
 use super::queue_view::can_have_leader;
 use super::scan::{read_start, scan};
-use super::{Answer, ApiError, properties};
+use super::{Answer, ApiError, properties, publish};
 use crate::audit::Deed;
+use crate::broker::Broker;
 use crate::system;
 
 const STEP_MESSAGES: usize = 1_000;
@@ -94,6 +96,37 @@ impl Progress {
         if self.problems.len() < MAX_PROBLEMS {
             self.problems.insert(problem);
         }
+    }
+}
+
+/// What an origin can take. Past its length limit, most queues would confirm and then drop another message.
+struct Room {
+    messages: u64,
+    bytes: u64,
+}
+
+impl Room {
+    async fn of(broker: &Broker, queue: QueueId) -> Self {
+        let limits = broker
+            .metadata()
+            .queue_by_id(queue)
+            .map(|it| (it.settings().max_length, it.settings().max_bytes));
+        let (messages, bytes) = match limits.unwrap_or_default() {
+            (None, None) => return Self { messages: u64::MAX, bytes: u64::MAX },
+            (messages, bytes) => (messages.unwrap_or(u64::MAX), bytes.unwrap_or(u64::MAX)),
+        };
+        // What consumers hold counts too, as it may come back.
+        broker.queue_reports(Some(queue)).await.get(&queue).map_or(Self { messages: 0, bytes: 0 }, |it| {
+            Self {
+                messages: messages.saturating_sub(it.stats.messages()),
+                bytes: bytes.saturating_sub(it.stats.message_bytes()),
+            }
+        })
+    }
+
+    fn take(&mut self, size: usize) -> bool {
+        let left = self.messages.checked_sub(1).zip(self.bytes.checked_sub(size as u64));
+        left.map(|(messages, bytes)| *self = Self { messages, bytes }).is_some()
     }
 }
 
@@ -192,6 +225,7 @@ impl Step<'_> {
         let (mut due, size) =
             (Instant::now(), rate.map_or(STEP_MESSAGES, |rate| rate.div_ceil(ROUNDS_A_SECOND)));
         for round in ids.chunks(size) {
+            publish::charge(self.call, self.call.vhost(&self.queue.vhost)?, round.len(), None).await?;
             self.send(round).await?;
             if let Some(rate) = rate {
                 due += Duration::from_secs_f64(round.len() as f64 / rate as f64);
@@ -212,12 +246,21 @@ impl Step<'_> {
         // Someone else has taken the others.
         self.progress.skipped += ids.len().saturating_sub(picked.deliveries.len());
         let mut packs = BTreeMap::<QueueId, (String, PackBuilder, Vec<u64>)>::new();
+        let mut rooms = BTreeMap::new();
         for delivery in &picked.deliveries {
             let death = self.filter.death_of(&delivery.message, &self.progress.batch);
             let Some((Ok(origin), death)) = death.map(|death| (self.origin(&death), death)) else {
                 self.progress.skipped += 1;
                 continue;
             };
+            let room = match rooms.entry(origin) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(place) => place.insert(Room::of(broker, origin).await),
+            };
+            if !room.take(delivery.message.parts().body.len()) {
+                self.progress.fail(1, format!("{} is full", Resource::queue(resource.vhost, &death.queue)));
+                continue;
+            }
             let (_, pack, numbers) = packs
                 .entry(origin)
                 .or_insert_with(|| (death.queue.clone(), PackBuilder::default(), Vec::new()));

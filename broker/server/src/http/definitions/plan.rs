@@ -247,8 +247,10 @@ impl Plan {
         let (vhost, name) = (self.vhost_of(&mut body)?, body.required_text("name")?);
         let (component, value) = (body.required_text("component")?, body.object("value")?);
         body.finish()?;
-        parameters::commands(&component, &vhost, &name, Some(value))?
-            .into_iter()
+        // An import lifts no limit: RabbitMQ's files never name Warren's quotas.
+        let commands = parameters::commands(&component, &vhost, &name, Some(value))?.into_iter();
+        commands
+            .filter(|it| !matches!(it, Command::SetVhostLimit { value: None, .. }))
             .try_for_each(|it| self.add(it))
     }
 
