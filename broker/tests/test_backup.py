@@ -179,7 +179,8 @@ def test_everything_arrives_and_the_source_is_as_it_was(source, target, file):
     assert "messages: 10 " in warrenctl(target, "restore", file)
 
     def listed(vhost, path):
-        return [item for item in vhost.api.get(path) if (path, item.get("name")) != ("users", "guest")]
+        items = vhost.api.get(f"{path}?disable_stats=true")
+        return [item for item in items if (path, item.get("name")) != ("users", "guest")]
 
     for path in [*LISTS.split(), f"exchanges/{source}/typed/bindings/source"]:
         assert listed(target, path) == listed(source, path)

@@ -34,7 +34,7 @@ class Holdings:
         for path in node.data_dir.iterdir():
             with suppress(FileNotFoundError):
                 sizes[path.name] = path.stat().st_blocks * 512
-        files = sorted(name for name in sizes if not name.startswith("wal-"))
+        files = sorted(name for name in sizes if not name.startswith(("wal-", "audit")))
         return cls(node.memory(), node.descriptors(), files, sum(sizes.values()))
 
 
@@ -78,6 +78,7 @@ def expect_no_more(node, before):
             "descriptors": now.descriptors - before.descriptors,
             "files": len(set(now.files) - set(before.files)),
             "logs": len(list(node.data_dir.glob("wal-*"))) - 2,
+            "audit": sum(path.stat().st_size for path in node.data_dir.glob("audit*")) - 2 * MIB - 4096,
             # A log file grows past its size by the write that fills it, and is then reused.
             "disk": now.disk - before.disk - 32 * MIB,
         }

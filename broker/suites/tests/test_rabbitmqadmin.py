@@ -13,6 +13,7 @@ from harness.waiting import eventually
 
 PROGRAM = Path(os.environ["SUITES_DIR"]) / "rabbitmqadmin"
 
+POLICY = """--apply-to queues --definition '{{"max-length": 9}}'"""
 # Each command, and a part of what it prints.
 STEPS = [
     ("vhosts declare --name {vhost} --default-queue-type quorum --description shop", ""),
@@ -31,15 +32,9 @@ STEPS = [
     ("bindings declare --source events --destination-type queue --destination orders --routing-key a.*", ""),
     ("bindings list", "a.*"),
     ("exchanges list", "events"),
-    (
-        """policies declare --name cap --pattern ^orders --definition '{{"max-length": 9}}'""",
-        "",
-    ),
+    ("policies declare --name cap --pattern ^orders " + POLICY, ""),
     ("policies list_matching_object --name orders --type queues", "cap"),
-    (
-        """operator_policies declare --name ttl --pattern ^x --definition '{{"expires": 9}}'""",
-        "",
-    ),
+    ("operator_policies declare --name ttl --pattern ^x " + POLICY, ""),
     ("parameters list --component operator_policy", "ttl"),
     ("""global_parameters set --name {vhost} --value '{{"region": "eu"}}'""", ""),
     ("global_parameters list", "region"),
@@ -61,7 +56,7 @@ STEPS = [
     ("definitions export --stdout", "{user}"),
     ("nodes list", "{node}"),
     ("nodes memory_breakdown_in_bytes --node {node}", "Metadata store"),
-    ("auth_attempts stats --node {node}", "HTTP"),
+    ("auth_attempts stats --node {node}", "http"),
     ("show churn", "queue_declared"),
     ("feature_flags enable_all", ""),
     ("feature_flags list", "rabbitmq_4.0.0"),
