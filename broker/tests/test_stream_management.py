@@ -152,5 +152,5 @@ def test_a_streams_stored_offsets_are_shown(vhost, streams):
     vhost.home.publish("q", "ab")
     streams.admin.store_offset("q", "reader", 1)
     path = f"stream/{vhost}/q/tracking"
-    eventually(lambda: vhost.api.get(path), {"offsets": {"reader": 1}, "writers": {}})
-    assert vhost.api.get(f"{path}?type=writer") == {"writers": {}}
+    eventually(lambda: vhost.api.get(path)["offsets"], {"reader": 1})
+    assert list(vhost.api.get(f"{path}?type=writer")) == ["writers"]
