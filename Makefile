@@ -27,7 +27,7 @@ demo: $(VENV)/installed ## Start a cluster, apply the orders example, send a mes
 	e2e/cluster exec $(VENV)/bin/python e2e/demo.py
 
 test: tools lint build $(VENV)/installed ## Everything: linters, Rust, client, fault and Kubernetes tests
-	scripts/side-by-side 'cargo-tests sim-tests chaos-tests' 'client-tests suite-tests'
+	scripts/side-by-side 'cargo-tests sim-tests chaos-tests suite-tests' client-tests
 	$(MAKE) e2e
 
 bench: ## Measure Warren beside RabbitMQ

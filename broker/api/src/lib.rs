@@ -30,6 +30,24 @@ pub const PLUGINS: [&str; 5] = [
     "rabbitmq_stream_management",
 ];
 
+/// What an export of definitions says of itself.
+pub const EXPORT_HEADING: [&str; 14] = [
+    "rabbit_version",
+    "rabbitmq_version",
+    "product_name",
+    "product_version",
+    "warren_version",
+    "rabbitmq_definition_format",
+    "original_cluster_name",
+    "original_vhost_name",
+    "explanation",
+    "description",
+    "default_queue_type",
+    "tags",
+    "metadata",
+    "limits",
+];
+
 /// The bearer token that gives a holder of the cluster secret full access over HTTP.
 /// It is derived so that the secret itself, which admits peers, never crosses the network.
 pub fn management_token(cluster_secret: impl AsRef<[u8]>) -> String {

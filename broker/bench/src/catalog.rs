@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 
+use crate::amqp10;
 use crate::figure::Figure::*;
 use crate::load::backlog::{self, Kind};
 use crate::load::failover::{self, Fault};
@@ -36,6 +37,9 @@ pub const SCENARIOS: &[Scenario] = &[
     ]).also_tuned(),
     Scenario::new("quorum-3-nodes-1KiB", 3, |bench| throughput(bench, QUORUM_1KIB), &[
         Row("Quorum, 1 KiB, three nodes", Rate, TimesBetter(4.0)),
+    ]).also_tuned(),
+    Scenario::new("amqp10-quorum-1KiB", 1, |bench| amqp10::throughput(bench, QUORUM_1KIB), &[
+        Row("Quorum, 1 KiB, over AMQP 1.0", Rate, TimesBetter(4.0)),
     ]).also_tuned(),
     Scenario::new("quorum-confirm", 1, confirm_time, &[
         Row("Quorum, median confirm, one node", MedianConfirm, TimesBetter(1.7)),

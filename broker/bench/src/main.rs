@@ -1,8 +1,9 @@
-//! A load generator for any broker of AMQP 0-9-1 or the stream protocol. It shares its CPUs with the broker,
+//! A load generator for any broker of AMQP 0-9-1, AMQP 1.0 or the stream protocol. It shares its CPUs with the broker,
 //! so it uses blocking sockets, prebuilt frames, large writes and no allocation per message.
 //! `run`, beside this crate, gives it the brokers and a private network.
 
 mod amqp;
+mod amqp10;
 mod bench;
 mod body;
 mod catalog;
@@ -28,7 +29,7 @@ use crate::cluster::{Addresses, Cluster};
 use crate::report::{Outcome, Results};
 use crate::scenario::Scenario;
 
-/// A load generator for any broker of AMQP 0-9-1 or the stream protocol
+/// A load generator for any broker of AMQP 0-9-1, AMQP 1.0 or the stream protocol
 #[derive(Parser)]
 enum Command {
     /// Print each scenario's name and number of nodes

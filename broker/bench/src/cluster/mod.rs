@@ -65,7 +65,11 @@ impl Cluster {
     }
 
     pub fn connect_as(&self, node: usize, login: &Login) -> Result<Connection> {
-        Connection::open(address(&self.addresses.amqp, node, "--amqp")?, login)
+        Connection::open(self.amqp_address(node)?, login)
+    }
+
+    pub fn amqp_address(&self, node: usize) -> Result<&str> {
+        address(&self.addresses.amqp, node, "--amqp")
     }
 
     pub fn connect_tls(&self, node: usize) -> Result<Connection> {

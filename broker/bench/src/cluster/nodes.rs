@@ -17,8 +17,8 @@ const CLUSTER_PORT: usize = 25672;
 const LOG_LINES_SHOWN: usize = 15;
 
 /// See "RabbitMQ, tuned" in docs/performance.md.
-const FLOW_CONTROL_TUNING: &str =
-    "[{rabbit, [{credit_flow_default_credit, {5000, 2500}}, {quorum_commands_soft_limit, 512}]}].";
+const FLOW_CONTROL_TUNING: &str = "[{rabbit, [{credit_flow_default_credit, {5000, 2500}}, {quorum_commands_soft_limit, 512}, \
+     {max_link_credit, 2000}, {max_incoming_window, 5000}, {max_queue_credit, 2000}]}].";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Broker {

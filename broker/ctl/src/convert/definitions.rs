@@ -28,22 +28,6 @@ const SECTIONS: [(&str, Reader); 10] = [
     ("bindings", binding),
 ];
 
-/// What an export says of itself.
-const HEADING: [&str; 12] = [
-    "rabbit_version",
-    "rabbitmq_version",
-    "product_name",
-    "product_version",
-    "warren_version",
-    "rabbitmq_definition_format",
-    "original_cluster_name",
-    "original_vhost_name",
-    "explanation",
-    "description",
-    "metadata",
-    "limits",
-];
-
 struct Converter<'a> {
     cluster: &'a str,
     /// For a file of a single vhost.
@@ -98,7 +82,7 @@ pub fn convert(
     unclaimed
         .iter()
         .for_each(|it| conversion.lose(&format!("vhost '{it}'"), "its limits: it is not in the file"));
-    let known = [&HEADING[..], &SECTIONS.map(|(section, _)| section)].concat();
+    let known = [&warren_api::EXPORT_HEADING[..], &SECTIONS.map(|(section, _)| section)].concat();
     let mut others: rules::Fields = (export.as_object().into_iter().flatten())
         .filter(|(name, _)| !known.contains(&name.as_str()))
         .map(|(name, value)| (name.clone(), value.clone()))

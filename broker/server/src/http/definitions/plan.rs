@@ -19,23 +19,6 @@ use crate::http::{ApiError, exchanges, parameters, policies, queues, users, vhos
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const MAX_WARNINGS: usize = 100;
-/// What an export says of itself.
-const HEADING: [&str; 14] = [
-    "rabbit_version",
-    "rabbitmq_version",
-    "product_name",
-    "product_version",
-    "warren_version",
-    "rabbitmq_definition_format",
-    "original_cluster_name",
-    "original_vhost_name",
-    "explanation",
-    "description",
-    "default_queue_type",
-    "tags",
-    "metadata",
-    "limits",
-];
 
 type Reader = fn(&mut Plan, Body) -> Result<(), ApiError>;
 
@@ -114,7 +97,7 @@ impl Plan {
                 })?;
             }
         }
-        match sections.keys().find(|name| !HEADING.contains(&name.as_str())) {
+        match sections.keys().find(|name| !warren_api::EXPORT_HEADING.contains(&name.as_str())) {
             Some(name) => {
                 Err(ApiError::bad_request(format!("nothing was imported: '{name}' is not a section")))
             }
