@@ -10,6 +10,7 @@ from pika import spec
 
 from harness.cluster import warren_nodes
 from harness.estate import Estate, all_but, for_super_stream, only
+from harness.links import await_links, set_shovel, set_upstream
 from harness.management import Management, escape
 from harness.sources import http_routes, route_of
 from harness.vhost import EVERYTHING
@@ -37,7 +38,9 @@ POLICYMAKERS = inside("policymaker") | ADMINISTRATORS
 PERMITTED = inside(*TAGS[1:])
 MEMBERS = PERMITTED | ADMINISTRATORS
 ONLOOKERS = PERMITTED | MONITORS
+LINK_WATCHERS = POLICYMAKERS | MONITORS
 
+LINK_COMPONENTS = ["shovel", "federation-upstream"]
 DIFFERS = (pytest.mark.differs,)
 
 
@@ -124,6 +127,16 @@ READS = [
     get("parameters/vhost-limits/{vhost}/limits", POLICYMAKERS),
     get("queues/quorum/{vhost}/busy/status", MEMBERS, NOBODY, marks=DIFFERS),
     get("stream/{vhost}/busy/tracking", MEMBERS, NOBODY, marks=DIFFERS),
+    *(
+        get(path, anywhere(*TAGS[2:]), LINK_WATCHERS, marks=DIFFERS)
+        for path in ("shovels", "federation-links")
+    ),
+    get("shovels/{vhost}", LINK_WATCHERS, marks=DIFFERS),
+    get("shovels/vhost/{vhost}/s", LINK_WATCHERS, marks=DIFFERS),
+    get("federation-links/{vhost}", LINK_WATCHERS, marks=DIFFERS),
+    get("federation-links/state/down", anywhere(*TAGS[2:]), LINK_WATCHERS, marks=DIFFERS),
+    get("federation-links/{vhost}/state/down", LINK_WATCHERS, marks=DIFFERS),
+    get("parameters/shovel/{vhost}/s", POLICYMAKERS, marks=DIFFERS),
     get("warren/audit", ADMINISTRATORS),
     get("whoami", MANAGERS, NOBODY),
     get("nodes", MONITORS, NOBODY),
@@ -242,6 +255,20 @@ WRITES = [
         marks=DIFFERS,
     ),
     delete("parameters/operator_policy/{vhost}/p", ADMINISTRATORS, marks=DIFFERS),
+    put(
+        "parameters/federation-upstream/{vhost}/up",
+        POLICYMAKERS,
+        lambda site: {"value": {"uri": f"amqp://{site.vhost.nodes[0].amqp}/no-such-vhost"}},
+        marks=DIFFERS,
+    ),
+    delete("parameters/shovel/{vhost}/s", POLICYMAKERS, marks=DIFFERS),
+    delete("shovels/vhost/{vhost}/s", POLICYMAKERS, marks=DIFFERS),
+    delete("shovels/vhost/{vhost}/s/restart", POLICYMAKERS, changes=False, marks=DIFFERS),
+    delete(
+        "federation-links/vhost/{vhost}/{link}/{node}/restart", POLICYMAKERS, changes=False, marks=DIFFERS
+    ),
+    put("vhosts/{spare}/link-hosts", ADMINISTRATORS, {"hosts": ["127.0.0.1"]}, marks=DIFFERS),
+    delete("vhosts/{spare}/link-hosts", ADMINISTRATORS, marks=DIFFERS),
     put("global-parameters/{spare}", ADMINISTRATORS, {"value": "new"}, marks=DIFFERS),
     delete("global-parameters/{spare}", ADMINISTRATORS, marks=DIFFERS),
     put("cluster-name", ADMINISTRATORS, lambda site: site.api.get("cluster-name"), changes=False),
@@ -336,6 +363,18 @@ class Site(Estate):
         }.items():
             self.api.put(path.format(**self.names), body)
         self.api.delete(f"vhosts/{self.spare}/deletion/protection")
+        if self.is_warren:
+            self.furnish_links()
+
+    def furnish_links(self):
+        """They fail at their first login, so that they change nothing."""
+        refused, keys = f"amqp://{self.spare}@/no-such-vhost", {"reconnect_delay": 0}
+        self.api.put(f"vhosts/{self.spare}/link-hosts", {"hosts": []})
+        set_shovel(self.vhost, refused, refused, **keys)
+        set_upstream(self.vhost, refused, **keys)
+        self.vhost.policy("federation", "^amq.match$", apply_to="exchanges", federation_upstream="up")
+        await_links(self.vhost, ["error"])
+        self.names["link"] = self.api.get(f"federation-links/{self.vhost}")[0]["id"]
 
     def connect_resident(self):
         for name, connect in [
@@ -360,11 +399,13 @@ class Site(Estate):
         paths += [kind + "/{vhost}" for kind in ("vhost-limits", "policies", "operator-policies")]
         settings = {path: self.api.get(path.format(**self.names)) for path in paths}
         settings["vhosts"] = {
-            it["name"]: (it["description"], it["protected_from_deletion"]) for it in self.api.get("vhosts")
+            it["name"]: (it["description"], it["protected_from_deletion"], it.get("warren_link_hosts"))
+            for it in self.api.get("vhosts")
         }
         settings["parameter"] = self.api.request("GET", f"global-parameters/{self.spare}").body
         settings["connections"] = self.api.names(f"stream/connections/{self.vhost}")
         if self.is_warren:
+            settings["links"] = [self.api.get(f"parameters/{it}/{self.vhost}") for it in LINK_COMPONENTS]
             members = self.api.get("warren/cluster")["nodes"]
             settings["nodes"] = [(node["zone"], node["decommissioning"]) for node in members]
         return super().state() | settings

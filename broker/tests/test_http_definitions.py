@@ -98,7 +98,8 @@ def test_an_existing_queue_is_kept_with_a_warning(vhost, api, client):
     [
         ({"bindings": [{"source": "none", "destination": "q", "destination_type": "queue"}]}, "bindings[0]"),
         ({"policies": [{"name": "p", "pattern": "", "definition": {"ha-mode": "all"}}]}, "ha-mode"),
-        ({"parameters": [{"name": "s", "component": "shovel", "value": {}}]}, "'shovel'"),
+        ({"parameters": [{"name": "s", "component": "mqtt", "value": {}}]}, "'mqtt'"),
+        ({"parameters": [{"name": "s", "component": "shovel", "value": {}}]}, "'src-uri'"),
         ({"exchanges": [{"name": "e", "durabel": True}]}, "'durabel'"),
         ({"exchanges": {"name": "e"}}, "must be a list"),
         ({"exchanges": ["e"]}, "exchanges[0]"),

@@ -22,10 +22,16 @@ pub const OWNER_HEADER: &str = "x-warren-owner";
 pub const MAX_OWNER_BYTES: usize = 512;
 
 /// RabbitMQ's plugins whose work Warren does.
-pub const PLUGINS: [&str; 5] = [
+pub const PLUGINS: [&str; 11] = [
     "rabbitmq_consistent_hash_exchange",
+    "rabbitmq_exchange_federation",
+    "rabbitmq_federation",
+    "rabbitmq_federation_management",
     "rabbitmq_management",
     "rabbitmq_prometheus",
+    "rabbitmq_queue_federation",
+    "rabbitmq_shovel",
+    "rabbitmq_shovel_management",
     "rabbitmq_stream",
     "rabbitmq_stream_management",
 ];

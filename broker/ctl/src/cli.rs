@@ -9,7 +9,9 @@ use warren_api::management::NewSuperStream;
 
 use crate::backup::{BackupOptions, RestoreOptions};
 use crate::failure::{Failure, Status};
-use crate::verbs::{access, definitions, diagnostics, lists, parameters, policies, queues, replicas, vhosts};
+use crate::verbs::{
+    access, definitions, diagnostics, links, lists, parameters, policies, queues, replicas, vhosts,
+};
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 64 wrong usage, 65 refused, 66 not found, 69 broker unavailable, \
                           74 cannot write output, 75 timed out, 77 not authorised.";
@@ -73,6 +75,8 @@ pub enum Command {
     Diagnostic(diagnostics::Verb),
     #[command(flatten)]
     Parameter(parameters::Verb),
+    #[command(flatten)]
+    Link(links::Verb),
     #[command(flatten)]
     Replica(replicas::Verb),
     /// Makes a super stream: an exchange, its partitions and their bindings.

@@ -9,7 +9,9 @@ use crate::cli::{Cli, Command, Formatter};
 use crate::context::Context;
 use crate::failure::{Failure, Status};
 use crate::table::{printable, table};
-use crate::verbs::{access, definitions, diagnostics, lists, parameters, policies, queues, replicas, vhosts};
+use crate::verbs::{
+    access, definitions, diagnostics, links, lists, parameters, policies, queues, replicas, vhosts,
+};
 
 const POLL: Duration = Duration::from_millis(500);
 /// How long a wait bears with a broker that does not answer.
@@ -78,6 +80,7 @@ async fn dispatch(context: &Context, cli: &Cli, timeout: Option<Duration>) -> Re
         Command::Definitions(verb) => definitions::run(context, verb).await,
         Command::Diagnostic(verb) => diagnostics::run(context, verb, timeout.is_some()).await,
         Command::Parameter(verb) => parameters::run(context, verb).await,
+        Command::Link(verb) => links::run(context, verb).await,
         Command::Replica(verb) => replicas::run(context, verb).await,
         Command::AddSuperStream { name, vhost, options } => {
             let missing = Failure::naming(format!("vhost '{vhost}'"));

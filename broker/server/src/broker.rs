@@ -34,6 +34,7 @@ use crate::config::Config;
 use crate::directory::Directory;
 use crate::discovery::Joining;
 use crate::entrance::Listeners;
+use crate::links::Links;
 use crate::runtime::{ControlWork, Runtime};
 use crate::tls::Certificates;
 use crate::traffic::{Counters, ExchangeTraffic, History};
@@ -70,6 +71,7 @@ struct Shared {
     joining: Joining,
     registry: Registry,
     directory: Directory,
+    links: Links,
 }
 
 impl Broker {
@@ -82,6 +84,7 @@ impl Broker {
         certificates: Option<Arc<Certificates>>,
     ) -> std::io::Result<Self> {
         let (counters, history, exchange_traffic, last_client, closing, joining) = Default::default();
+        let links = Links::new(runtime.thresholds.memory);
         Ok(Self(Arc::new(Shared {
             audit: Audit::start(&config.data_dir)?,
             config,
@@ -100,6 +103,7 @@ impl Broker {
             joining,
             registry: Registry::new(&capacity),
             directory: Directory::default(),
+            links,
         })))
     }
 
@@ -137,6 +141,10 @@ impl Broker {
 
     pub fn directory(&self) -> &Directory {
         &self.0.directory
+    }
+
+    pub fn links(&self) -> &Links {
+        &self.0.links
     }
 
     pub fn cluster_name(&self) -> String {

@@ -15,6 +15,7 @@ mod entrance;
 mod http;
 mod http_server;
 mod lifecycle;
+mod links;
 mod listener;
 mod log_limit;
 mod logins;

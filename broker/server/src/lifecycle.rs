@@ -167,7 +167,9 @@ async fn serve_clients(
                 return;
             }
             tracing::info!("ready");
+            let links = tokio::spawn(crate::links::run(broker.clone()));
             tokio::join!(amqp::serve(amqp, broker.clone()), stream::serve(stream, broker.clone()), crate::quota::run(broker.clone()));
+            _ = links.await;
         }
         () = broker.closing() => {}
     }

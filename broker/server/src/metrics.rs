@@ -1,5 +1,6 @@
 //! This node's figures for Prometheus: under RabbitMQ's names where they mean the same, and else Warren's.
 
+mod links;
 mod node;
 mod queues;
 
@@ -64,6 +65,7 @@ async fn per_object(State(scrapes): State<Arc<Scrapes>>) -> Response {
 async fn scrape(scrapes: Arc<Scrapes>, turn: Option<OwnedSemaphorePermit>) -> Response {
     let (broker, mut registry) = (&scrapes.broker, Registry::default());
     node::register(&mut registry, broker);
+    links::register(&mut registry, broker, turn.is_some());
     let survey = async {
         let _turn = scrapes.survey.acquire().await;
         broker.runtime().inspect_shards(|shard| shard.reports(None)).await.concat()

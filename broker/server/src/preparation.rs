@@ -90,7 +90,7 @@ impl Preparation {
             tracing::info!("the definitions have not changed, and are not imported again");
             return Ok(());
         }
-        let actor = Actor { user: None, address: Ipv4Addr::LOCALHOST.into(), protocol: "start-up" };
+        let actor = Actor { user: None, address: Ipv4Addr::LOCALHOST.into(), protocol: http::START_UP };
         for (path, text) in &self.definitions {
             let path = path.display();
             let warnings = loop {

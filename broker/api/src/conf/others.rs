@@ -53,7 +53,10 @@ const IGNORED: &[(&[&str], &str)] = &[
         &["mqtt", "stomp", "web_mqtt", "web_stomp", "web_amqp", "session_max_", "link_max_"],
         "Warren does not speak that protocol",
     ),
-    (&["shovel", "federation", "amqp_client", "amqp10_client"], "Warren has no Shovel or Federation"),
+    (
+        &["shovel", "federation", "amqp_client", "amqp10_client"],
+        "shovels and federation are set through parameters only",
+    ),
     (
         &["ssl_", "management.ssl", "management.listener.ssl_opts", "prometheus.ssl"],
         "TLS has fixed options, with forward-secret AEAD ciphers only",

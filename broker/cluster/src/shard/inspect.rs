@@ -1,4 +1,4 @@
-//! Views of a node's replicas, by which the simulator compares them with other nodes'.
+//! Views of a node's replicas: for the simulator, which compares them with other nodes', and for federation.
 
 use warren_core::ids::QueueId;
 use warren_core::queue::{MessageId, Queue};
@@ -26,6 +26,12 @@ impl ReplicaView<'_> {
 }
 
 impl Shard {
+    /// Those of `queues` that are led here, and whose consumers wait for messages.
+    pub fn hunger(&self, queues: &[QueueId]) -> Vec<QueueId> {
+        let led = queues.iter().filter_map(|queue| self.replicas.get(queue)).filter(|it| it.leader.is_some());
+        led.filter(|replica| replica.state.is_hungry()).map(|replica| replica.queue).collect()
+    }
+
     pub fn replicas(&self) -> impl Iterator<Item = ReplicaView<'_>> {
         self.replicas.values().map(|replica| ReplicaView {
             queue: replica.queue,

@@ -1,6 +1,7 @@
 //! Users, their passwords, and what they may do.
 
 mod checks;
+mod link_user;
 mod password;
 mod pattern;
 mod pattern_cost;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::link_user::LINK_USER;
 pub use self::password::{HashAlgorithm, Overlap, PasswordHash, PreviousPassword};
 pub use self::pattern::Pattern;
 use crate::ids::Millis;

@@ -28,6 +28,10 @@ pub const MAX_RECENT_CHANGES: usize = 4096;
 pub const MAX_PARTITIONS: usize = 1_000;
 /// Of each kind.
 pub const MAX_POLICIES_PER_VHOST: usize = 1_000;
+/// Shovels and federation links that run. There may be as many of their parameters.
+pub const MAX_LINKS: usize = 4096;
+pub const MAX_LINKS_PER_VHOST: usize = 1024;
+pub const MAX_LINK_HOSTS: usize = 64;
 /// For one user in one vhost.
 pub const MAX_TOPIC_PERMISSIONS: usize = 1_000;
 

@@ -149,12 +149,14 @@ impl Owners {
             exchanges: new.exchanges.clone(),
             queues: new.queues.clone(),
             inbound: new.inbound.clone(),
+            links: new.links.clone(),
             ..old.clone()
         };
         if with_new_contents != *new {
             self.add([&old.owner, &new.owner]);
         }
         self.compare(&old.permissions, &new.permissions, |permission| &permission.owner);
+        self.compare(&old.links.parameters, &new.links.parameters, |parameter| &parameter.owner);
         self.compare(&old.policies, &new.policies, |policy| &policy.owner);
         self.compare(&old.operator_policies, &new.operator_policies, |policy| &policy.owner);
         for (old, new) in differences(&old.topic_permissions, &new.topic_permissions) {

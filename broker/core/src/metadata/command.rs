@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use warren_protocol::amqp091::Table;
 
-use super::{Definition, FirstUser, Limit, MetadataError, SharedSettings};
+use super::{Component, Definition, FirstUser, Limit, LinkChange, MetadataError, SharedSettings};
 use crate::access::{Overlap, PasswordHash};
 use crate::ids::{ClientId, Incarnation, QueueId};
 use crate::policy::{ApplyTo, PolicyKind};
@@ -145,6 +145,7 @@ pub enum Command {
     /// As `Initialise`, with another first user or none. It makes one only while there is no user and no vhost.
     Begin(Option<Box<FirstUser>>),
     ShareSettings(SharedSettings),
+    Links(LinkChange),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -296,6 +297,11 @@ pub enum Object {
     /// The exchange, the streams that are bound to it, and those bindings.
     SuperStream {
         vhost: String,
+        name: String,
+    },
+    Parameter {
+        vhost: String,
+        component: Component,
         name: String,
     },
 }

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use warren_protocol::amqp091::Table;
 
 use super::{
-    BindingSpec, Command, Destination, ExchangeDeclaration, Limit, Metadata, PolicySpec, QueueDeclaration,
-    QueueRecord, Resource, Target, Vhost,
+    BindingSpec, Command, Destination, ExchangeDeclaration, Limit, LinkChange, Metadata, ParameterSpec,
+    PolicySpec, QueueDeclaration, QueueRecord, Resource, Target, Vhost,
 };
 use crate::access::{PasswordHash, PreviousPassword};
 use crate::ids::QueueId;
@@ -33,6 +33,8 @@ pub enum Definition {
     TopicPermission { vhost: String, user: String, exchange: String, write: String, read: String },
     VhostProtection { vhost: String },
     GlobalParameter { name: String, value: String },
+    LinkHosts { vhost: String, hosts: Vec<String> },
+    Parameter { spec: ParameterSpec, finished: Option<u64> },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -91,6 +93,10 @@ impl Definition {
             Self::TopicPermission { vhost, user, exchange, write, read } => {
                 Command::PutTopicPermission { vhost, user, exchange, write, read }
             }
+            Self::Parameter { spec, .. } => Command::Links(LinkChange::PutParameter(spec)),
+            Self::LinkHosts { vhost, hosts } => {
+                Command::Links(LinkChange::SetHosts { vhost, hosts: Some(hosts) })
+            }
             Self::Vhost(_)
             | Self::VhostLimit { .. }
             | Self::User(_)
@@ -114,6 +120,8 @@ impl Definition {
             Self::TopicPermission { .. } => "topic_permissions",
             Self::VhostProtection { .. } => "vhost_protections",
             Self::GlobalParameter { .. } => "global_parameters",
+            Self::LinkHosts { .. } => "link_hosts",
+            Self::Parameter { .. } => "parameters",
         }
     }
 }
@@ -142,6 +150,10 @@ impl fmt::Display for Definition {
             }
             Self::VhostProtection { vhost } => write!(f, "protection of vhost '{vhost}'"),
             Self::GlobalParameter { name, .. } => write!(f, "global parameter '{name}'"),
+            Self::LinkHosts { vhost, .. } => write!(f, "link hosts of vhost '{vhost}'"),
+            Self::Parameter { spec, .. } => {
+                write!(f, "{} '{}' in vhost '{}'", spec.component.name(), spec.name, spec.vhost)
+            }
         }
     }
 }
@@ -198,6 +210,14 @@ impl Metadata {
             value: value.into(),
         };
         all.extend(self.global_parameters().map(parameter));
+        all.extend(self.vhosts().filter_map(|vhost| {
+            Some(Definition::LinkHosts {
+                vhost: vhost.name.to_string(),
+                hosts: vhost.link_hosts.as_ref()?.to_vec(),
+            })
+        }));
+        let of_links = self.vhosts().flat_map(Vhost::parameters);
+        all.extend(of_links.map(|it| Definition::Parameter { spec: it.spec.clone(), finished: it.finished }));
         all
     }
 

@@ -33,6 +33,8 @@ pub enum ExchangeKind {
     Headers,
     Topic,
     ConsistentHash,
+    /// A fanout that drops what has made its hops. Federation links declare it, so it is not in `ALL`.
+    FederationUpstream,
 }
 
 impl ExchangeKind {
@@ -45,6 +47,7 @@ impl ExchangeKind {
             Self::Headers => "headers",
             Self::Topic => "topic",
             Self::ConsistentHash => "x-consistent-hash",
+            Self::FederationUpstream => "x-federation-upstream",
         }
     }
 }
@@ -115,7 +118,8 @@ impl Vhost {
     pub(super) fn declare_exchange(&mut self, declared: ExchangeDeclaration) -> Answer {
         let ExchangeDeclaration { vhost, name, kind, durable, auto_delete, internal, arguments } = declared;
         let resource = Resource::exchange(&vhost, &name);
-        let kind = (ExchangeKind::ALL.into_iter().find(|known| known.name() == kind))
+        let mut kinds = ExchangeKind::ALL.into_iter().chain([ExchangeKind::FederationUpstream]);
+        let kind = (kinds.find(|known| known.name() == kind))
             .ok_or_else(|| MetadataError::invalid(format!("unknown exchange type '{kind}'")))?;
         if name.is_empty() {
             return Err(MetadataError::default_exchange());

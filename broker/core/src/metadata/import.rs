@@ -5,8 +5,8 @@
 
 use super::bounds::{MAX_EARLIER_EDITIONS, check_table};
 use super::{
-    Answer, Command, Definition, Editions, ErrorKind, Limit, Limits, Metadata, MetadataError, Name, Outcome,
-    QueueDeclaration, QueueDefinition, Resource, UserDefinition, VhostDefinition, VhostUpdate,
+    Answer, Command, Definition, Editions, ErrorKind, Limit, Limits, LinkChange, Metadata, MetadataError,
+    Name, Outcome, QueueDeclaration, QueueDefinition, Resource, UserDefinition, VhostDefinition, VhostUpdate,
 };
 use crate::ids::QueueId;
 use crate::queue::QueueKind;
@@ -84,6 +84,13 @@ impl Metadata {
                 Some(present) => unchanged_if(present == value),
                 None => self.set_global_parameter(&name, Some(value)),
             },
+            Definition::LinkHosts { vhost, hosts } => {
+                match self.vhost(&vhost).and_then(|it| it.link_hosts.as_deref()) {
+                    Some(present) => unchanged_if(present == hosts),
+                    None => self.change_links(LinkChange::SetHosts { vhost, hosts: Some(hosts) }),
+                }
+            }
+            Definition::Parameter { spec, finished } => self.import_parameter(spec, finished),
         }
     }
 

@@ -13,6 +13,7 @@ mod error;
 mod exchanges;
 mod import;
 mod limits;
+mod links;
 mod owners;
 mod parameters;
 mod placement;
@@ -40,6 +41,9 @@ pub use self::editions::{Edition, Editions};
 pub use self::error::{ErrorKind, MetadataError, Resource, ResourceKind};
 pub use self::exchanges::{Exchange, ExchangeKind};
 pub use self::limits::{Limit, Limits};
+pub use self::links::{
+    Component, LinkChange, LinkHome, LinkId, LinkKind, Parameter, ParameterSpec, SecretJson,
+};
 pub use self::queues::QueueRecord;
 pub use self::super_streams::BoundStream;
 pub use self::vhosts::Vhost;
@@ -72,6 +76,10 @@ pub struct Metadata {
     /// Each node's queues, and whether they are durable.
     #[serde(skip)]
     hosted: OrdSet<(NodeId, bool, QueueId)>,
+    #[serde(default)]
+    last_parameter: u64,
+    #[serde(default)]
+    link_homes: OrdMap<LinkId, LinkHome>,
 }
 
 impl Metadata {
@@ -154,6 +162,7 @@ impl Metadata {
             }
             Command::Begin(first) => self.begin(first, touched),
             Command::ShareSettings(settings) => self.share_settings(settings, touched),
+            Command::Links(change) => self.change_links(change),
         }
     }
 
@@ -194,7 +203,7 @@ impl Metadata {
     }
 
     pub fn permission(&self, vhost: &str, user: &str) -> Option<&Arc<Permission>> {
-        self.vhost(vhost)?.permissions.get(user)
+        self.vhost(vhost)?.permissions.get(user).or_else(|| self.link_permission(user))
     }
 
     pub fn exchange(&self, vhost: &str, name: &str) -> Option<&Arc<Exchange>> {

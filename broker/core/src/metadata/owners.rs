@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::bounds::{MAX_OWNER_BYTES, check_length};
-use super::{Answer, Command, ErrorKind, Metadata, MetadataError, Name, Object, Outcome};
+use super::{Answer, Command, ErrorKind, LinkChange, Metadata, MetadataError, Name, Object, Outcome};
 use crate::ids::QueueId;
 
 impl Metadata {
@@ -80,6 +80,12 @@ impl Metadata {
                 Object::SuperStream { vhost: declared.vhost, name: declared.name }
             }
             Command::DeleteSuperStream { vhost, name, .. } => Object::SuperStream { vhost, name },
+            Command::Links(LinkChange::PutParameter(it)) => {
+                Object::Parameter { vhost: it.vhost, component: it.component, name: it.name }
+            }
+            Command::Links(LinkChange::DeleteParameter { vhost, component, name }) => {
+                Object::Parameter { vhost, component, name }
+            }
             _ => return Err(MetadataError::invalid("this operation cannot be made on behalf of an owner")),
         })
     }
@@ -104,6 +110,9 @@ impl Metadata {
                 let vhost = self.vhost_mut(&binding.vhost).ok()?;
                 let id = vhost.binding_id(binding).ok()?;
                 &mut vhost.exchange_mut(&binding.source)?.bindings.get_mut(&id)?.owner
+            }
+            Object::Parameter { vhost, component, name } => {
+                &mut self.vhost_mut(vhost).ok()?.parameter_mut(*component, name)?.owner
             }
             Object::Policy { vhost, kind, name } => {
                 &mut Arc::make_mut(self.vhost_mut(vhost).ok()?.policies_mut(*kind).get_mut(name.as_str())?)

@@ -46,6 +46,12 @@ impl QueueRecord {
         self.name.starts_with(Self::REPLY_PREFIX)
     }
 
+    pub fn can_federate(&self) -> bool {
+        self.kind != QueueKind::Stream
+            && self.exclusive.is_none()
+            && self.arguments.get(crate::policy::INTERNAL_PURPOSE).is_none()
+    }
+
     pub fn settings(&self) -> &Settings {
         &self.effective.settings
     }

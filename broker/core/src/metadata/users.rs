@@ -36,6 +36,9 @@ impl Metadata {
         overlap: Option<Overlap>,
     ) -> Answer {
         check_name("a user's name", name)?;
+        if name == crate::access::LINK_USER {
+            return Err(super::MetadataError::invalid(format!("the user name '{name}' is reserved")));
+        }
         check_tags(&tags)?;
         let old = self.user(name).map(|user| &**user);
         let user = match old {

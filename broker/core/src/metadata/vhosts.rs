@@ -14,7 +14,7 @@ use super::{
 };
 use crate::access::{Permission, TopicPermission};
 use crate::ids::QueueId;
-use crate::policy::{self, ALTERNATE_EXCHANGE, Policies, PolicyKind};
+use crate::policy::{self, ALTERNATE_EXCHANGE, FEDERATION_KEYS, Policies, PolicyKind};
 use crate::queue::QueueKind;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -44,6 +44,11 @@ pub struct Vhost {
     /// From the cluster's shared settings. The vhost's own default wins.
     #[serde(default)]
     pub(super) consumer_timeout: Option<i64>,
+    /// The only hosts that its links may dial. With a list, they also stay in this vhost of the cluster.
+    #[serde(default)]
+    pub link_hosts: Option<Arc<[String]>>,
+    #[serde(default)]
+    pub(super) links: super::links::VhostLinks,
 }
 
 impl Vhost {
@@ -122,6 +127,9 @@ impl Metadata {
         check_table("queue defaults", &defaults)?;
         if defaults.get(ALTERNATE_EXCHANGE).is_some() {
             return Err(MetadataError::invalid(format!("{ALTERNATE_EXCHANGE} is not a setting of queues")));
+        }
+        if let Some(key) = FEDERATION_KEYS.into_iter().find(|key| defaults.get(key).is_some()) {
+            return Err(MetadataError::invalid(format!("{key} can only be set by a policy")));
         }
         if !defaults.is_empty() {
             policy::check_definition(PolicyKind::Regular, &defaults)?;

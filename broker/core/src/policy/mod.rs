@@ -1,6 +1,7 @@
 //! Policies and queue arguments, and the settings that they add up to.
 
 pub(crate) mod arguments;
+mod federation;
 mod keys;
 mod resolve;
 #[cfg(test)]
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use warren_protocol::amqp091::{Table, Value};
 
 pub use self::arguments::{kind_name, parse_kind};
+pub use self::federation::{FEDERATION_KEYS, INTERNAL_PURPOSE, Upstreams};
 pub use self::keys::parse_age;
 use self::keys::{Key, Rule, Support};
 pub(crate) use self::resolve::resolve;
@@ -116,7 +118,7 @@ pub(crate) fn check_definition(kind: PolicyKind, definition: &Table) -> Result<(
     }
     for (name, value) in definition.iter() {
         let rule = match kind {
-            PolicyKind::Regular if name == ALTERNATE_EXCHANGE.as_bytes() => Some(Rule::Name),
+            PolicyKind::Regular if names_a_route(name) => Some(Rule::Name),
             PolicyKind::Regular => Key::named(name).filter(|key| key.policy.is_some()).map(|key| key.rule),
             PolicyKind::Operator => Key::named(name).filter(|key| key.operator.is_some()).map(|key| key.rule),
         };
@@ -131,6 +133,11 @@ pub(crate) fn check_definition(kind: PolicyKind, definition: &Table) -> Result<(
             )));
         }
     }
+    if let [one, other] = FEDERATION_KEYS
+        && definition.get(one).and(definition.get(other)).is_some()
+    {
+        return Err(MetadataError::invalid(format!("{one} and {other} exclude each other")));
+    }
     let retries =
         definition.get("delayed-retry-type").and_then(Value::as_str).is_some_and(|when| when != "disabled");
     let number = |name: &str| definition.get(name).and_then(Value::as_i64);
@@ -143,10 +150,15 @@ pub(crate) fn check_definition(kind: PolicyKind, definition: &Table) -> Result<(
     }
 }
 
+/// The policy keys that are no settings of a queue.
+fn names_a_route(name: &[u8]) -> bool {
+    FEDERATION_KEYS.into_iter().chain([ALTERNATE_EXCHANGE]).any(|key| key.as_bytes() == name)
+}
+
 pub fn is_policy_key(kind: PolicyKind, name: &str) -> bool {
     let key = Key::named(name.as_bytes());
     match kind {
-        PolicyKind::Regular => name == ALTERNATE_EXCHANGE || key.is_some_and(|key| key.policy.is_some()),
+        PolicyKind::Regular => names_a_route(name.as_bytes()) || key.is_some_and(|key| key.policy.is_some()),
         PolicyKind::Operator => key.is_some_and(|key| key.operator.is_some()),
     }
 }

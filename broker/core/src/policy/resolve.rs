@@ -6,7 +6,7 @@ use warren_protocol::amqp091::{Table, Value};
 
 use super::arguments::{QUEUE_TYPE, kind_name};
 use super::keys::{KEYS, Key, Support, TARGET_GROUP_SIZE, Winner, parse_age};
-use super::{ALTERNATE_EXCHANGE, Policies, Policy, PolicyKind, ranked};
+use super::{ALTERNATE_EXCHANGE, FEDERATION_KEYS, INTERNAL_PURPOSE, Policies, Policy, PolicyKind, ranked};
 use crate::metadata::values::show;
 use crate::metadata::{Name, QueueRecord};
 use crate::queue::{DeadLetterTarget, Overflow, QueueKind, Retry, Settings};
@@ -82,6 +82,13 @@ pub(crate) fn resolve(
     if let Some(value) = policy.and_then(|policy| policy.definition.get(ALTERNATE_EXCHANGE)) {
         effective.definition.insert(ALTERNATE_EXCHANGE, value.clone());
     }
+    for key in FEDERATION_KEYS {
+        let Some(value) = policy.and_then(|policy| policy.definition.get(key)) else { continue };
+        effective.definition.insert(key, value.clone());
+        if !queue.can_federate() && queue.arguments.get(INTERNAL_PURPOSE).is_none() {
+            effective.warnings.push(format!("'{key}' has no effect on streams and exclusive queues"));
+        }
+    }
     effective.derive_settings(queue);
     effective
 }
@@ -134,7 +141,7 @@ impl Effective {
                     key.rule.describe(),
                     show(value)
                 )),
-                None if text.starts_with("x-") && text != QUEUE_TYPE => {
+                None if text.starts_with("x-") && text != QUEUE_TYPE && text != INTERNAL_PURPOSE => {
                     self.warnings.push(format!("argument '{text}' is unknown and has no effect"));
                 }
                 None if Key::named(name).is_some() => {

@@ -104,6 +104,12 @@ impl Consumers {
         self.all.range(first..).map(|(&key, _)| key).take_while(move |key| key.0 == node)
     }
 
+    /// Federation links consume below priority 0, so that two queues do not pull from each other.
+    pub fn any_waits(&self) -> bool {
+        let is_served = |key| self.active.is_none_or(|active| active == key);
+        self.iter().any(|(key, it)| it.options.priority >= 0 && it.has_room() && is_served(key))
+    }
+
     pub fn has_exclusive(&self) -> bool {
         self.exclusive.is_some()
     }

@@ -169,6 +169,11 @@ impl Queue {
         }
     }
 
+    /// Whether a consumer could take a message, and there is none.
+    pub fn is_hungry(&self) -> bool {
+        self.backlog.tally.count == 0 && self.consumers.any_waits()
+    }
+
     pub fn traffic(&self) -> Traffic {
         match self.stream() {
             Some(stream) => Traffic { published: stream.extent.bounds().next, ..Traffic::default() },

@@ -49,7 +49,7 @@ impl Index {
     pub fn new(kind: ExchangeKind) -> Self {
         match kind {
             ExchangeKind::Direct => Self::Direct(SmallMap::default()),
-            ExchangeKind::Fanout => Self::Fanout(Destinations::default()),
+            ExchangeKind::Fanout | ExchangeKind::FederationUpstream => Self::Fanout(Destinations::default()),
             ExchangeKind::Topic => Self::Topic(Trie::default()),
             ExchangeKind::Headers | ExchangeKind::ConsistentHash => Self::None,
         }

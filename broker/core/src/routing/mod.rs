@@ -2,6 +2,7 @@
 
 mod consistent_hash;
 mod headers;
+pub mod hops;
 mod index;
 mod small_map;
 mod topic;
@@ -113,9 +114,11 @@ fn visit_matches<'a, 'm>(
             let key = keys.first().copied().unwrap_or_default();
             consistent_hash::choose(exchange, key, properties).into_iter().for_each(found);
         }
-        ExchangeKind::Direct | ExchangeKind::Fanout | ExchangeKind::Topic => {
-            exchange.index().visit(keys, found)
-        }
+        ExchangeKind::FederationUpstream if !hops::passes(&exchange.arguments, properties) => {}
+        ExchangeKind::Direct
+        | ExchangeKind::Fanout
+        | ExchangeKind::Topic
+        | ExchangeKind::FederationUpstream => exchange.index().visit(keys, found),
     }
 }
 
@@ -130,7 +133,7 @@ pub(crate) fn check_exchange(kind: ExchangeKind, arguments: &Table) -> Result<()
 
 pub(crate) fn check_binding(kind: ExchangeKind, key: &[u8], arguments: &Table) -> Result<(), MetadataError> {
     match kind {
-        ExchangeKind::Direct | ExchangeKind::Fanout => Ok(()),
+        ExchangeKind::Direct | ExchangeKind::Fanout | ExchangeKind::FederationUpstream => Ok(()),
         ExchangeKind::Topic => topic::check_key(key),
         ExchangeKind::Headers => headers::check_arguments(arguments),
         ExchangeKind::ConsistentHash => consistent_hash::weight(key).map(drop),

@@ -62,6 +62,7 @@ impl<'a> Hop<'a> {
         for (id, binding) in exchange.bindings() {
             let is_match = match exchange.kind {
                 ExchangeKind::Fanout => true,
+                ExchangeKind::FederationUpstream => super::hops::passes(&exchange.arguments, properties),
                 ExchangeKind::Direct => keys.contains(&&id.key[..]),
                 ExchangeKind::Topic => keys.iter().any(|key| matches_topic(id, key)),
                 ExchangeKind::Headers => headers.matches(&binding.arguments),
@@ -99,6 +100,7 @@ fn reason(kind: ExchangeKind, arguments: &Table, headers: &Headers<'_>) -> Strin
             format!("these headers are missing or differ: {}", unmet.join(", "))
         }
         ExchangeKind::ConsistentHash => "the hash chose another binding".to_owned(),
+        ExchangeKind::FederationUpstream => "the message has made its hops".to_owned(),
         ExchangeKind::Topic => "the routing key does not fit the pattern".to_owned(),
         ExchangeKind::Direct | ExchangeKind::Fanout => "the routing key is another".to_owned(),
     }

@@ -3,6 +3,7 @@
 pub mod access;
 pub mod definitions;
 pub mod diagnostics;
+pub mod links;
 pub mod lists;
 mod memory;
 pub mod parameters;

@@ -6,13 +6,13 @@ use warren_api::client::Path;
 
 use super::InVhost;
 use crate::commands::Output;
-use crate::context::{Context, json_object, vhost_named};
+use crate::context::{Context, vhost_named};
 use crate::failure::{Failure, Status};
 
 #[derive(Subcommand)]
 #[command(rename_all = "snake_case")]
 pub enum Verb {
-    /// Sets a parameter of a vhost to a JSON object.
+    /// Sets a parameter of a vhost to a JSON object, or an upstream set to a list.
     SetParameter {
         #[command(flatten)]
         place: InVhost,
@@ -37,10 +37,15 @@ pub enum Verb {
     SetClusterName { name: String },
 }
 
+fn parse(value: &str) -> Result<Value, Failure> {
+    serde_json::from_str(value)
+        .map_err(|error| Failure::new(Status::Usage, format!("the value is not JSON: {error}")))
+}
+
 pub async fn run(context: &Context, verb: &Verb) -> Result<Output, Failure> {
     match verb {
         Verb::SetParameter { place: InVhost { vhost }, component, name, value } => {
-            let body = json!({"value": json_object(value, "the value")?});
+            let body = json!({"value": parse(value)?});
             context.put(&["parameters", component, vhost, name], &body, vhost_named(vhost)).await?;
             Ok(context.done("parameter", name, "set"))
         }
@@ -56,8 +61,7 @@ pub async fn run(context: &Context, verb: &Verb) -> Result<Output, Failure> {
             Ok(context.list(&rows.collect(), &["component", "name", "value"]))
         }
         Verb::SetGlobalParameter { name, value } => {
-            let not_json = |error| Failure::new(Status::Usage, format!("the value is not JSON: {error}"));
-            let value: Value = serde_json::from_str(value).map_err(not_json)?;
+            let value = parse(value)?;
             context.broker.put(&Path::new(["global-parameters", name]), &json!({"value": value})).await?;
             Ok(context.done("parameter", name, "set"))
         }

@@ -124,7 +124,10 @@ impl Connection {
             return true;
         }
         *step = Step::StartOk;
-        let properties = server_properties(&(self.session.node.cluster_name)()).to_fields();
+        let node = &self.session.node;
+        let properties = server_properties(&(node.cluster_name)());
+        let properties =
+            properties.with(crate::links::NODE_PROPERTY, node.incarnation.node.to_string()).to_fields();
         let start = ConnectionStart {
             version_major: 0,
             version_minor: 9,
@@ -174,6 +177,9 @@ impl Connection {
 
         let metadata = &self.session.metadata;
         let user = match (method.mechanism, &peer.certified_user) {
+            (b"EXTERNAL", None) if let Some(name) = &peer.link_user => {
+                metadata.acting_user(name).map(|user| user.name.clone())
+            }
             (b"EXTERNAL", Some(name)) => certificate_login(metadata, name, peer.on_loopback),
             _ => {
                 let credentials = credentials(method.mechanism, method.response.0)?;

@@ -89,6 +89,13 @@ pub async fn serve(mut entrance: Entrance, broker: Broker) {
     }
 }
 
+/// Serves one of this node's own links.
+pub fn serve_link(stream: crate::tls::Socket, peer: std::net::SocketAddr, broker: &Broker) {
+    let (node, registry) = (Arc::new(describe_node(broker)), broker.registry().clone());
+    let connection = socket::run(stream, peer, broker.clone(), node, registry);
+    tokio::spawn(connection.instrument(tracing::info_span!("amqp", %peer)));
+}
+
 fn describe_node(broker: &Broker) -> Node {
     let (sited, named) = (broker.clone(), broker.clone());
     Node {

@@ -317,7 +317,7 @@ pub fn parse_expiration(text: &[u8]) -> Result<Millis> {
 pub fn check_user_id(claimed: &[u8], session: &Session) -> Result {
     let user = &session.login.user;
     if claimed == user.as_bytes()
-        || session.metadata.user(user).is_some_and(|user| user.has_tag("impersonator"))
+        || session.metadata.acting_user(user).is_some_and(|user| user.has_tag("impersonator"))
     {
         return Ok(());
     }

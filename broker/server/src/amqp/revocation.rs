@@ -29,7 +29,7 @@ pub struct Grant {
 
 impl Grant {
     pub fn of(Login { user, vhost }: &Login, metadata: &Metadata) -> Result<Self> {
-        let user = metadata.user(user).ok_or_else(|| deleted("user", user))?.clone();
+        let user = metadata.acting_user(user).ok_or_else(|| deleted("user", user))?.clone();
         metadata.vhost(vhost).ok_or_else(|| deleted("vhost", vhost))?;
         let permission = metadata.permission(vhost, &user.name).cloned().ok_or_else(|| {
             let detail = format!("access to vhost '{vhost}' is withdrawn from user '{}'", user.name);

@@ -46,6 +46,8 @@ pub struct Peer {
     pub address: Option<std::net::IpAddr>,
     pub on_loopback: bool,
     pub certified_user: Option<String>,
+    /// The user that a link of this node is, with no password.
+    pub link_user: Option<String>,
     pub cancel_notify: bool,
     pub blocked_notify: bool,
     pub mechanism: String,

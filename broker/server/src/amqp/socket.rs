@@ -94,6 +94,7 @@ pub async fn run(mut stream: Socket, peer: SocketAddr, broker: Broker, node: Arc
     };
     driver.connection.session.peer.address = Some(ends.peer.ip());
     driver.connection.session.peer.certified_user = stream.certified_user();
+    driver.connection.session.peer.link_user = stream.link_user();
     driver.broker.counters().add(Figure::ConnectionsOpened, 1);
     driver.serve(&mut stream, &rights_changed).await;
     driver.broker.counters().add(Figure::ConnectionsClosed, 1);

@@ -1,7 +1,7 @@
 //! Which changes to the metadata are audited, and what is said of them. It is never a password or its hash.
 
 use warren_core::access::PasswordHash;
-use warren_core::metadata::{Command, Definition, Metadata, Target};
+use warren_core::metadata::{Command, Definition, LinkChange, Metadata, Target};
 use warren_core::policy::PolicyKind;
 
 use super::{Actor, Deed};
@@ -71,6 +71,17 @@ pub fn of(command: &Command, actor: &Actor, metadata: &Metadata) -> Option<Deed>
             name,
             none,
         ),
+        Command::Links(LinkChange::PutParameter(it)) => {
+            let detail = format!("{} {}", it.component.name(), crate::links::shown_value(it));
+            within("set_parameter", &it.vhost, &it.name, detail)
+        }
+        Command::Links(LinkChange::DeleteParameter { vhost, component, name }) => {
+            within("clear_parameter", vhost, name, component.name().to_owned())
+        }
+        Command::Links(LinkChange::SetHosts { vhost, hosts }) => match hosts {
+            Some(hosts) => access("set_link_hosts", Some(vhost), vhost, format!("{hosts:?}")),
+            None => access("clear_link_hosts", Some(vhost), vhost, none),
+        },
         _ => return None,
     })
 }

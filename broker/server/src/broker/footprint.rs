@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use warren_core::access::Pattern;
-use warren_core::metadata::{Command, Metadata, MetadataError};
+use warren_core::metadata::{Command, LinkChange, Metadata, MetadataError, ParameterSpec};
 use warren_core::policy::PolicyKind;
 use warren_core::table_size::TableSize;
 use warren_protocol::amqp091::Table;
@@ -21,6 +21,7 @@ const BINDING_BYTES: usize = 704;
 /// A node of a topic exchange's trie.
 const WORD_BYTES: usize = 224;
 const POLICY_BYTES: usize = 8192;
+const PARAMETER_BYTES: usize = 8192;
 const PATTERN_PART_BYTES: usize = 128;
 /// Text is held in the metadata, in the log's tail, and in a checkpoint while it is written.
 const COPIES: usize = 6;
@@ -103,6 +104,7 @@ fn growth(command: &Command) -> usize {
         Command::DeclareExchange(it) => exchange(&it.name, &it.arguments),
         Command::Bind(it) => binding(&it.key, &it.arguments),
         Command::PutPolicy(it) => policy(&it.pattern, &it.definition),
+        Command::Links(LinkChange::PutParameter(it)) => parameter(it),
         Command::DeclareSuperStream(it) | Command::ConvergeSuperStream(it) => {
             let (arguments, none) = (table(&it.arguments), Table::new());
             (it.partitions.iter())
@@ -126,7 +128,8 @@ pub fn measure(metadata: &Metadata) -> usize {
     let policies = (metadata.vhosts())
         .flat_map(|vhost| vhost.policies(PolicyKind::Regular).chain(vhost.policies(PolicyKind::Operator)))
         .map(|it| policy(it.pattern.as_str(), &it.definition));
-    queues.chain(exchanges).chain(policies).sum()
+    let parameters = metadata.vhosts().flat_map(|vhost| vhost.parameters()).map(|it| parameter(&it.spec));
+    queues.chain(exchanges).chain(policies).chain(parameters).sum()
 }
 
 fn queue(name: &str, arguments: &Table) -> usize {
@@ -146,6 +149,10 @@ fn binding(key: &[u8], arguments: &Table) -> usize {
 
 fn policy(pattern: &str, definition: &Table) -> usize {
     POLICY_BYTES + PATTERN_PART_BYTES * Pattern::size_of(pattern) + table(definition)
+}
+
+fn parameter(spec: &ParameterSpec) -> usize {
+    PARAMETER_BYTES + COPIES * (spec.name.len() + spec.value.0.len())
 }
 
 fn table(table: &Table) -> usize {

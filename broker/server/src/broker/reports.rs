@@ -128,6 +128,13 @@ impl Broker {
                 Answer::Rescuing
             }
             Call::Look(look) => Answer::Sight(self.look_here(look).await),
+            Call::Links(vhost) => Answer::Links(self.links().reports(&self.metadata(), vhost.as_deref())),
+            Call::Hunger(queues) => {
+                let queues = std::sync::Arc::new(queues);
+                Answer::Hunger(
+                    self.runtime().inspect_shards(move |shard| shard.hunger(&queues)).await.concat(),
+                )
+            }
             Call::CanRestore => Answer::CanRestore,
             Call::Admit(cluster) => Answer::Admission(self.admit(cluster, caller).await),
         }

@@ -21,6 +21,7 @@ mod exchanges;
 mod health;
 mod json;
 mod limits;
+mod links;
 mod load;
 mod messages;
 mod nodes;
@@ -59,9 +60,10 @@ use axum::response::Response;
 use warren_core::policy::PolicyKind;
 
 use self::call::{Call, Verb};
-pub use self::definitions::import_definitions;
+pub use self::definitions::{START_UP, import_definitions};
 pub use self::error::ApiError;
 use self::load::Load;
+pub use self::tables::to_table;
 use crate::broker::Broker;
 use crate::directory::Selection;
 use crate::http_server::Seat;
@@ -161,6 +163,17 @@ async fn route(call: &Call, path: &[&str]) -> Answer {
         ["global-parameters"] => parameters::list_global(call),
         ["global-parameters", name] => parameters::global(call, name).await,
         ["parameters", ref rest @ ..] => parameters::serve(call, rest).await,
+        ["shovels"] => links::shovels(call, None).await,
+        ["shovels", vhost] => links::shovels(call, Some(vhost)).await,
+        ["shovels", "vhost", vhost, name] => links::shovel(call, vhost, name).await,
+        ["shovels", "vhost", vhost, name, "restart"] => links::restart_shovel(call, vhost, name).await,
+        ["federation-links"] => links::federation(call, None, false).await,
+        ["federation-links", "state", "down"] => links::federation(call, None, true).await,
+        ["federation-links", vhost] => links::federation(call, Some(vhost), false).await,
+        ["federation-links", vhost, "state", "down"] => links::federation(call, Some(vhost), true).await,
+        ["federation-links", "vhost", vhost, id, _node, "restart"] => {
+            links::restart_federation(call, vhost, id).await
+        }
         ["warren", "audit"] => audit::list(call).await,
         ["healthchecks", "node"] => health::serve(call, &["virtual-hosts"]).await,
         ["feature-flags"] => overview::feature_flags(call),
@@ -174,6 +187,7 @@ async fn route(call: &Call, path: &[&str]) -> Answer {
         ["vhosts"] => vhosts::list(call).await,
         ["vhosts", name] => vhosts::one(call, name).await,
         ["vhosts", name, "deletion", "protection"] => vhosts::protection(call, name).await,
+        ["vhosts", name, "link-hosts"] => vhosts::link_hosts(call, name).await,
         ["vhosts", name, "start", node] => vhosts::start(call, name, node),
         ["vhost-limits", ref rest @ ..] => limits::of_vhosts(call, rest).await,
 

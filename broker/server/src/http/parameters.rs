@@ -4,15 +4,18 @@
 
 use serde_json::{Value, json};
 use warren_core::metadata::bounds::MAX_NAME_BYTES;
-use warren_core::metadata::{Command, Limit, Limits, Metadata, Outcome, Vhost};
+use warren_core::metadata::{
+    Command, Component, Limit, Limits, LinkChange, Metadata, Outcome, Parameter, Vhost,
+};
 use warren_core::policy::PolicyKind;
 
 use super::auth::Role;
 use super::body::{Body, missing};
 use super::call::{Call, OBJECT_METHODS, Verb, no_content, written};
-use super::json::{List, reply};
+use super::json::{List, reply, with_owner};
 use super::{Answer, ApiError, limits, policies};
 use crate::broker::CLUSTER_NAME;
+use crate::links;
 
 const LIMITS: &str = "vhost-limits";
 const OPERATOR_POLICY: &str = "operator_policy";
@@ -21,7 +24,10 @@ pub async fn serve(call: &Call, path: &[&str]) -> Answer {
     call.caller.require(Role::Policymaker)?;
     match *path {
         [] | [_] | [_, _] => list(call, path.first().copied(), path.get(1).copied()).await,
-        [component, vhost, name] => one(call, component, call.vhost(vhost)?, name).await,
+        [component, vhost, name] => match Component::named(component) {
+            Some(component) => of_a_link(call, component, call.vhost(vhost)?, name).await,
+            None => one(call, component, call.vhost(vhost)?, name).await,
+        },
         _ => Err(ApiError::no_route()),
     }
 }
@@ -34,11 +40,42 @@ pub fn of_vhost(vhost: &Vhost) -> impl Iterator<Item = Value> + Send {
     limits.into_iter().chain(policies).map(show)
 }
 
+pub fn show_lasting(Parameter { spec, .. }: &Parameter) -> Value {
+    let value = links::shown_value(spec);
+    json!({"vhost": spec.vhost, "component": spec.component.name(), "name": spec.name, "value": value})
+}
+
+fn show(parameter: &Parameter) -> Value {
+    with_owner(show_lasting(parameter), &parameter.owner)
+}
+
+async fn of_a_link(call: &Call, component: Component, vhost: &Vhost, name: &str) -> Answer {
+    match call.verb {
+        Verb::Get => reply(show(vhost.parameter(component, name).ok_or_else(ApiError::not_found)?)),
+        Verb::Put => {
+            let mut body = call.body()?;
+            body.text("component")?;
+            let value = body.any("value").ok_or_else(|| missing("value"))?;
+            body.finish()?;
+            let author = call.caller.name().filter(|_| !call.caller.is(Role::Administrator));
+            let spec = links::admit(&call.metadata, vhost, component, name, value, author)
+                .map_err(|refusal| ApiError::bad_request(format!("Validation failed: {refusal}")))?;
+            call.put(Command::Links(LinkChange::PutParameter(spec))).await
+        }
+        Verb::Delete => {
+            let (vhost, name) = (vhost.name.to_string(), name.to_owned());
+            call.delete(Command::Links(LinkChange::DeleteParameter { vhost, component, name })).await
+        }
+        _ => Err(ApiError::only(OBJECT_METHODS)),
+    }
+}
+
 async fn list(call: &Call, component: Option<&str>, vhost: Option<&str>) -> Answer {
     call.expect(Verb::Get)?;
     let mut list = List::default();
     for vhost in call.vhosts(vhost)? {
-        for parameter in of_vhost(vhost) {
+        let parameters: Vec<Value> = of_vhost(vhost).chain(vhost.parameters().map(|it| show(it))).collect();
+        for parameter in parameters {
             if component.is_none_or(|wanted| parameter["component"] == wanted) {
                 list.push(parameter).await;
             }

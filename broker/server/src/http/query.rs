@@ -30,6 +30,10 @@ pub fn read_flags(uri: &Uri, verb: Verb, path: &[&str]) -> Result<Flags, ApiErro
         (Verb::Get, _) => &["disable_stats", "enable_queue_totals", "pagination"],
         (Verb::Delete, ["queues", _, _]) => &["if-empty", "if-unused", "release"],
         (Verb::Delete, ["topic-permissions", _, _, _]) => &["release"],
+        (
+            Verb::Delete,
+            ["parameters", "shovel" | "federation-upstream" | "federation-upstream-set", _, _],
+        ) => &["release"],
         (Verb::Delete, ["exchanges", _, _]) => &["if-unused", "release"],
         (Verb::Delete, ["vhosts", _] | ["stream" | "warren", "super-streams", _, _]) => {
             &["if-empty", "release"]

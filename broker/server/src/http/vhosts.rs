@@ -1,19 +1,21 @@
 //! `/api/vhosts`
 
 use serde_json::{Map, Value, json};
-use warren_core::metadata::{Command, Object, Vhost, VhostUpdate};
+use warren_core::metadata::{Command, LinkChange, Object, Vhost, VhostUpdate};
 use warren_core::policy::{kind_name, parse_kind};
 
 use super::auth::Role;
-use super::body::Body;
+use super::body::{Body, missing};
 use super::call::{Call, OBJECT_METHODS, Verb, no_content};
 use super::json::{List, extend, from_table, reply, with_owner};
 use super::queue_view::{Reports, Totals, is_reachable};
 use super::queues::delete_all_if_empty;
 use super::{Answer, ApiError};
 use crate::broker::Broker;
+use crate::links::check_host_pattern;
 
 pub const QUEUE_DEFAULTS: &str = "warren_queue_defaults";
+pub const LINK_HOSTS: &str = "warren_link_hosts";
 const PROTECTED: &str = "protected_from_deletion";
 
 pub async fn list(call: &Call) -> Answer {
@@ -34,10 +36,10 @@ pub async fn one(call: &Call, name: &str) -> Answer {
         Verb::Get => reply(show(call, call.vhost(name)?, Some(&call.broker.queue_reports(None).await))),
         Verb::Put => {
             let creator = call.caller.name().map(str::to_owned);
-            let (update, protection) = read(&call.broker, name, creator, call.body()?)?;
+            let (update, more) = read(&call.broker, name, creator, call.body()?)?;
             let answer = call.put(update).await?;
-            if let Some(protection) = protection {
-                call.submit(protection).await?;
+            for command in more {
+                call.submit(command).await?;
             }
             Ok(answer)
         }
@@ -60,6 +62,28 @@ pub async fn protection(call: &Call, name: &str) -> Answer {
     no_content()
 }
 
+pub async fn link_hosts(call: &Call, name: &str) -> Answer {
+    call.caller.require(Role::Administrator)?;
+    call.vhost(name)?;
+    let hosts = match call.verb {
+        Verb::Put => {
+            let mut body = call.body()?;
+            let hosts = body.texts("hosts")?.ok_or_else(|| missing("hosts"))?;
+            body.finish().map(|()| Some(hosts))?
+        }
+        Verb::Delete => None,
+        _ => return Err(ApiError::only("PUT, DELETE")),
+    };
+    call.check_owner(&Object::Vhost(name.to_owned()))?;
+    call.submit(set_link_hosts(name, hosts)?).await?;
+    no_content()
+}
+
+fn set_link_hosts(vhost: &str, hosts: Option<Vec<String>>) -> Result<Command, ApiError> {
+    hosts.iter().flatten().try_for_each(|host| check_host_pattern(host)).map_err(ApiError::bad_request)?;
+    Ok(Command::Links(LinkChange::SetHosts { vhost: vhost.to_owned(), hosts }))
+}
+
 /// A vhost runs on every node that does.
 pub fn start(call: &Call, name: &str, node: &str) -> Answer {
     call.caller.require(Role::Administrator)?;
@@ -74,16 +98,17 @@ pub fn start(call: &Call, name: &str, node: &str) -> Answer {
     }
 }
 
-/// The vhost, and its protection if the body speaks of that.
+/// The vhost, and its protection and link hosts if the body speaks of those.
 pub fn read(
     broker: &Broker,
     name: &str,
     creator: Option<String>,
     mut body: Body,
-) -> Result<(Command, Option<Command>), ApiError> {
+) -> Result<(Command, Vec<Command>), ApiError> {
     let protection = body
         .optional_flag(PROTECTED)?
         .map(|is_protected| Command::ProtectVhost { name: name.to_owned(), is_protected });
+    let hosts = body.texts(LINK_HOSTS)?.map(|hosts| set_link_hosts(name, Some(hosts))).transpose()?;
     let queue_type = body.text("default_queue_type")?.or(body.text("defaultqueuetype")?);
     let queue_type = queue_type.filter(|name| !matches!(name.as_str(), "" | "undefined"));
     let update = VhostUpdate {
@@ -97,7 +122,7 @@ pub fn read(
         creator,
         queue_defaults: body.table(QUEUE_DEFAULTS)?,
     };
-    body.finish().map(|()| (Command::PutVhost(update), protection))
+    body.finish().map(|()| (Command::PutVhost(update), protection.into_iter().chain(hosts).collect()))
 }
 
 async fn delete_if_empty(call: &Call, vhost: &Vhost) -> Answer {
@@ -143,6 +168,9 @@ fn show(call: &Call, vhost: &Vhost, reports: Option<&Reports>) -> Value {
     });
     if !vhost.queue_defaults.is_empty() {
         shown[QUEUE_DEFAULTS] = from_table(&vhost.queue_defaults);
+    }
+    if let Some(hosts) = &vhost.link_hosts {
+        shown[LINK_HOSTS] = json!(hosts);
     }
     extend(&mut shown, details);
     if let Some(reports) = reports {

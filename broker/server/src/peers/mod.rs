@@ -65,6 +65,9 @@ pub enum Call {
         vhost: Option<Name>,
         name: Option<Name>,
     },
+    /// Of one vhost, or of all.
+    Links(Option<Name>),
+    Hunger(Vec<QueueId>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -88,6 +91,9 @@ pub enum Answer {
     LoginCounts(Vec<(String, [u64; 2])>),
     /// By vhost and name.
     ExchangeTraffic(Vec<((Name, Name), Measured)>),
+    Links(Vec<(warren_core::metadata::LinkId, crate::links::Report)>),
+    /// The queues that the node leads, and whose consumers wait for messages.
+    Hunger(Vec<QueueId>),
 }
 
 /// Where a peer was when it last dialled this node. That can be newer than the roster.

@@ -211,10 +211,10 @@ impl Runtime {
 
     pub async fn inspect_shards<T: Send + 'static>(
         &self,
-        look: impl Fn(&Shard) -> T + Send + Copy + 'static,
+        look: impl Fn(&Shard) -> T + Send + Clone + 'static,
     ) -> Vec<T> {
-        let ask = |shard| {
-            let (sender, answer) = oneshot::channel();
+        let ask = move |shard| {
+            let ((sender, answer), look) = (oneshot::channel(), look.clone());
             self.to_shard(shard, ShardWork::Inspect(Box::new(move |shard| _ = sender.send(look(shard)))));
             answer
         };

@@ -6,4 +6,4 @@ mod socket;
 
 pub use self::certificates::{Audience, Certificates};
 pub use self::settings::Settings;
-pub use self::socket::{Encrypted, Socket};
+pub use self::socket::{Encrypted, InProcess, Socket};

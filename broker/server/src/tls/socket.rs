@@ -5,16 +5,22 @@ use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use tokio::io::{AsyncRead, AsyncWrite, BufReader, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader, DuplexStream, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 
-pub enum Either<P, T> {
+pub enum Either<P, T, L> {
     Plain(P),
     Tls(T),
+    Link(L, Option<Box<InProcess>>),
 }
 
-pub type Socket = Either<TcpStream, Box<Encrypted>>;
+pub type Socket = Either<TcpStream, Box<Encrypted>, DuplexStream>;
+
+/// What vouches for a link's connection to its own node.
+pub struct InProcess {
+    pub user: String,
+}
 
 impl Socket {
     pub fn split(&mut self) -> (impl AsyncRead + Unpin, impl AsyncWrite + Unpin) {
@@ -27,6 +33,10 @@ impl Socket {
                 let (reader, writer) = tokio::io::split(stream);
                 (Either::Tls(reader), Either::Tls(writer))
             }
+            Self::Link(stream, _) => {
+                let (reader, writer) = tokio::io::split(stream);
+                (Either::Link(reader, None), Either::Link(writer, None))
+            }
         }
     }
 
@@ -34,6 +44,7 @@ impl Socket {
         match self {
             Self::Plain(stream) => stream.local_addr(),
             Self::Tls(tls) => tls.stream.get_ref().0.get_ref().local_addr(),
+            Self::Link(..) => Ok((std::net::Ipv4Addr::UNSPECIFIED, 0).into()),
         }
     }
 
@@ -44,9 +55,13 @@ impl Socket {
     /// The user that the client's certificate entitles it to log in as.
     pub fn certified_user(&self) -> Option<String> {
         match self {
-            Self::Plain(_) => None,
+            Self::Plain(_) | Self::Link(..) => None,
             Self::Tls(tls) => tls.certified_user.clone(),
         }
+    }
+
+    pub fn link_user(&self) -> Option<String> {
+        if let Self::Link(_, Some(voucher)) = self { Some(voucher.user.clone()) } else { None }
     }
 }
 
@@ -122,11 +137,12 @@ macro_rules! forward {
         match $either.get_mut() {
             Either::Plain(stream) => Pin::new(stream).$method($($argument),*),
             Either::Tls(stream) => Pin::new(stream).$method($($argument),*),
+            Either::Link(stream, _) => Pin::new(stream).$method($($argument),*),
         }
     };
 }
 
-impl<P: AsyncRead + Unpin, T: AsyncRead + Unpin> AsyncRead for Either<P, T> {
+impl<P: AsyncRead + Unpin, T: AsyncRead + Unpin, L: AsyncRead + Unpin> AsyncRead for Either<P, T, L> {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -136,7 +152,7 @@ impl<P: AsyncRead + Unpin, T: AsyncRead + Unpin> AsyncRead for Either<P, T> {
     }
 }
 
-impl<P: AsyncWrite + Unpin, T: AsyncWrite + Unpin> AsyncWrite for Either<P, T> {
+impl<P: AsyncWrite + Unpin, T: AsyncWrite + Unpin, L: AsyncWrite + Unpin> AsyncWrite for Either<P, T, L> {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         forward!(self.poll_write(cx, bytes))
     }

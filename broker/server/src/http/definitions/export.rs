@@ -78,6 +78,9 @@ fn show(metadata: &Metadata, definition: Definition) -> Option<(&'static str, Va
             if !it.queue_defaults.is_empty() {
                 shown[vhosts::QUEUE_DEFAULTS] = from_table(&it.queue_defaults);
             }
+            if let Some(hosts) = &metadata.vhost(&it.name)?.link_hosts {
+                shown[vhosts::LINK_HOSTS] = json!(hosts);
+            }
             ("vhosts", shown)
         }
         Definition::User(it) => ("users", users::show_lasting(metadata.user(&it.name)?)),
@@ -136,8 +139,17 @@ fn show(metadata: &Metadata, definition: Definition) -> Option<(&'static str, Va
             });
             ("bindings", shown)
         }
+        Definition::Parameter { spec, finished: None } => (
+            "parameters",
+            parameters::show_lasting(metadata.vhost(&spec.vhost)?.parameter(spec.component, &spec.name)?),
+        ),
+        // A finished shovel would run again wherever the file is imported.
+        Definition::Parameter { .. } => return None,
         // These go with their user or vhost, or together as one parameter.
-        Definition::UserLimit { .. } | Definition::VhostLimit { .. } | Definition::VhostProtection { .. } => {
+        Definition::LinkHosts { .. }
+        | Definition::UserLimit { .. }
+        | Definition::VhostLimit { .. }
+        | Definition::VhostProtection { .. } => {
             return None;
         }
     })

@@ -15,6 +15,9 @@ use crate::http::call::{Call, no_content};
 use crate::http::json::reply;
 use crate::http::{Answer, ApiError};
 
+/// The protocol of the actor that imports a node's own definitions files.
+pub const START_UP: &str = "start-up";
+
 pub async fn run(call: &Call, vhost: Option<String>) -> Answer {
     let warnings = import(&call.broker, call.shared_body(), vhost, &call.actor).await?;
     if warnings.is_empty() { no_content() } else { reply(json!({"warnings": warnings})) }
@@ -29,7 +32,9 @@ pub async fn import(
 ) -> Result<Vec<String>, ApiError> {
     catch_up(broker).await?;
     let (planner, creator) = (broker.clone(), actor.user.as_deref().map(str::to_owned));
-    let planned = tokio::task::spawn_blocking(move || Plan::of(planner, &file, vhost, creator)).await;
+    let is_start_up = actor.protocol == START_UP;
+    let planned =
+        tokio::task::spawn_blocking(move || Plan::of(planner, &file, vhost, creator, is_start_up)).await;
     let Plan { steps, warnings, .. } = planned.map_err(|_| ApiError::interrupted())??;
     // Those of one kind do not depend on each other, and so can share a write.
     let alike = steps.chunk_by(|(_, a), (_, b)| discriminant(a) == discriminant(b));

@@ -4,7 +4,7 @@ mod export;
 mod import;
 mod plan;
 
-pub use self::import::import as import_definitions;
+pub use self::import::{START_UP, import as import_definitions};
 use super::auth::Role;
 use super::call::{Call, Verb};
 use super::{Answer, ApiError};

@@ -6,7 +6,8 @@ use std::fmt;
 
 use serde_json::value::RawValue;
 use warren_core::metadata::{
-    BindingSpec, Command, Definition, Limit, Metadata, Resource, Target, UserDefinition,
+    BindingSpec, Command, Component, Definition, Limit, LinkChange, Metadata, MetadataError, Resource,
+    Target, UserDefinition,
 };
 use warren_core::policy::PolicyKind;
 use warren_core::roster::Site;
@@ -16,6 +17,7 @@ use crate::http::body::Body;
 use crate::http::load::MAX_BODY_BYTES;
 use crate::http::restore::sites;
 use crate::http::{ApiError, exchanges, parameters, policies, queues, users, vhosts};
+use crate::links::{self, Refusal};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const MAX_WARNINGS: usize = 100;
@@ -59,6 +61,7 @@ pub struct Plan {
     sites: Box<dyn Iterator<Item = Site> + Send>,
     only: Option<String>,
     creator: Option<String>,
+    is_start_up: bool,
     place: Place,
 }
 
@@ -69,6 +72,7 @@ impl Plan {
         file: &[u8],
         only: Option<String>,
         creator: Option<String>,
+        is_start_up: bool,
     ) -> Result<Self, ApiError> {
         let mut sections = split(file)?;
         let mut plan = Self {
@@ -79,6 +83,7 @@ impl Plan {
             broker,
             only,
             creator,
+            is_start_up,
             place: Place::default(),
         };
         for (section, read, is_of_a_vhost) in SECTIONS {
@@ -97,6 +102,8 @@ impl Plan {
                 })?;
             }
         }
+        // A link that started early would declare its queues before the file does, and differently.
+        plan.steps.sort_by_key(|(_, command)| matches!(command, Command::Links(LinkChange::PutParameter(_))));
         match sections.keys().find(|name| !warren_api::EXPORT_HEADING.contains(&name.as_str())) {
             Some(name) => {
                 Err(ApiError::bad_request(format!("nothing was imported: '{name}' is not a section")))
@@ -189,8 +196,8 @@ impl Plan {
     fn vhost(&mut self, mut body: Body) -> Result<(), ApiError> {
         let (name, limits) = (body.required_text("name")?, body.object("limits")?);
         body.flatten("metadata")?;
-        let (update, protection) = vhosts::read(&self.broker, &name, self.creator.clone(), body)?;
-        [update].into_iter().chain(protection).try_for_each(|command| self.add(command))?;
+        let (update, more) = vhosts::read(&self.broker, &name, self.creator.clone(), body)?;
+        [update].into_iter().chain(more).try_for_each(|command| self.add(command))?;
         self.vhost_limits(&name, limits)
     }
 
@@ -228,13 +235,40 @@ impl Plan {
 
     fn parameter(&mut self, mut body: Body) -> Result<(), ApiError> {
         let (vhost, name) = (self.vhost_of(&mut body)?, body.required_text("name")?);
-        let (component, value) = (body.required_text("component")?, body.object("value")?);
+        let component = body.required_text("component")?;
+        if let Some(component) = Component::named(&component) {
+            let value = body.any("value").unwrap_or_default();
+            return body.finish().and_then(|()| self.link_parameter(&vhost, component, &name, value));
+        }
+        let value = body.object("value")?;
         body.finish()?;
         // An import lifts no limit: RabbitMQ's files never name Warren's quotas.
         let commands = parameters::commands(&component, &vhost, &name, Some(value))?.into_iter();
         commands
             .filter(|it| !matches!(it, Command::SetVhostLimit { value: None, .. }))
             .try_for_each(|it| self.add(it))
+    }
+
+    fn link_parameter(
+        &mut self,
+        vhost: &str,
+        component: Component,
+        name: &str,
+        value: serde_json::Value,
+    ) -> Result<(), ApiError> {
+        let (home, kind) =
+            (self.metadata.vhost(vhost).ok_or_else(|| MetadataError::no_vhost(vhost))?, component.name());
+        match links::admit(&self.metadata, home, component, name, value, None) {
+            Ok(spec) if self.is_start_up && home.has_spent(&spec) => {
+                self.warn(format!("{kind} '{name}' has finished, and is left out"))
+            }
+            Ok(spec) => self.add(Command::Links(LinkChange::PutParameter(spec)))?,
+            Err(Refusal::Invalid(reason)) => {
+                return Err(ApiError::bad_request(format!("{kind} '{name}': {reason}")));
+            }
+            Err(Refusal::NotHere(reason)) => self.warn(format!("{kind} '{name}' is left out: {reason}")),
+        }
+        Ok(())
     }
 
     fn policy(&mut self, mut body: Body) -> Result<(), ApiError> {
