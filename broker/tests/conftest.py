@@ -1,4 +1,4 @@
-"""Black-box tests of a broker, through pika, rstream and the management API.
+"""Black-box tests of a broker, through pika, rstream, an AMQP 1.0 client and the management API.
 
 They start three nodes of WARREN_BIN, unless BROKER_AMQP, BROKER_STREAM and BROKER_HTTP name a running broker
 whose administrator is guest/guest. `against-rabbitmq` uses that to confirm what they expect.
@@ -97,3 +97,12 @@ def streams(vhost):
 @pytest.fixture(params=["classic", "quorum"])
 def kind(request):
     return request.param
+
+
+@pytest.fixture
+def amqp10(vhost):
+    # Only these tests need Proton's native library.
+    from harness.amqp10 import Amqp10
+
+    with ExitStack() as cleanup:
+        yield Amqp10(vhost, cleanup)

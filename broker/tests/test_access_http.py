@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import pytest
 from pika import spec
 
+from harness.amqp10_wire import Amqp10Wire
 from harness.cluster import warren_nodes
 from harness.estate import Estate, all_but, for_super_stream, only
 from harness.links import await_links, set_shovel, set_upstream
@@ -177,6 +178,7 @@ READS = [
     get("connections/{connection}", MONITORS),
     get("connections/username/{resident}", MONITORS, marks=DIFFERS),
     get("connections/{connection}/channels", MONITORS),
+    get("connections/{amqp10_connection}/sessions", MONITORS),
     get("channels", MANAGERS, MONITORS),
     get("vhosts/{vhost}/channels", ONLOOKERS, MONITORS, marks=DIFFERS),
     get("channels/{connection}%20(1)", MONITORS),
@@ -376,10 +378,19 @@ class Site(Estate):
         await_links(self.vhost, ["error"])
         self.names["link"] = self.api.get(f"federation-links/{self.vhost}")[0]["id"]
 
+    def begin_as_resident(self):
+        wire = Amqp10Wire(self.vhost.nodes[-1].amqp)
+        self.vhost._cleanup.callback(wire.close)
+        assert wire.log_in(self.resident, "secret") == 0
+        wire.open(self.vhost.name)
+        wire.begin()
+        return wire
+
     def connect_resident(self):
         for name, connect in [
             ("connection", self.consume_as_resident),
             ("stream_connection", self.stream_as_resident),
+            ("amqp10_connection", self.begin_as_resident),
         ]:
             if name not in self.names:
                 self.names[name] = name_of(connect())

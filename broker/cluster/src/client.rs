@@ -32,7 +32,8 @@ pub enum Event {
         consumer: ConsumerId,
         reason: CancelReason,
     },
-    /// A member of a stream's consumer group is to start, or to stop and say so.
+    /// A member of a stream's consumer group is to start, or to stop and say so. For a consumer on
+    /// credit: whether it is now its queue's single active consumer.
     Activated {
         consumer: ConsumerId,
         active: bool,

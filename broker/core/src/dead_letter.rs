@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use warren_protocol::amqp091::{Properties, RawTable, Table, Value};
 
+use crate::conversion::properties_as_091;
 use crate::ids::{Millis, QueueId};
 use crate::message::{Message, Parts};
 use crate::metadata::bounds::MAX_NAME_BYTES;
@@ -69,14 +70,10 @@ pub fn forward(
     Properties { expiration: None, ..properties }.encode_editing_headers(&[], &added, &mut encoded);
 
     let keys = target.routing_key.as_ref().map_or(keys.all, |key| vec![key.as_bytes()]);
+    let converted = old.amqp10_head.map(|_| properties_as_091(&Parts { properties: &encoded, ..old }));
+    let shown = Properties::decode(converted.as_ref().unwrap_or(&encoded)).unwrap_or_default();
     let mut queues = Vec::new();
-    metadata.route(
-        &from.vhost,
-        &target.exchange,
-        &keys,
-        &Properties::decode(&encoded).unwrap_or_default(),
-        &mut queues,
-    );
+    metadata.route(&from.vhost, &target.exchange, &keys, &shown, &mut queues);
     let routed = !queues.is_empty();
     queues.retain(|&id| metadata.queue_by_id(id).is_some_and(|queue| !is_cycle(&deaths, &queue.name)));
 
@@ -130,6 +127,7 @@ impl Death {
             exchange: &self.exchange,
             routing_key: &self.routing_key,
             properties: &encoded,
+            amqp10_head: message.amqp10_head,
             body: message.body,
             ..Parts::default()
         })

@@ -14,6 +14,7 @@ pub mod policy;
 pub mod queue;
 pub mod roster;
 pub mod routing;
+pub mod selector;
 pub mod stream;
 pub mod table_size;
 pub mod trend;

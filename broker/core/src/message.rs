@@ -2,10 +2,11 @@
 //!
 //! ```text
 //! flags u8, [priority u8], [ttl u64], [failures u32], [hidden keys: u32 length, bytes],
-//! exchange: u8 length, bytes, routing key: u8 length, bytes, properties: u32 length, bytes, body
+//! exchange: u8 length, bytes, routing key: u8 length, bytes, properties: u32 length, bytes,
+//! [AMQP 1.0 head: u32 length, bytes], body
 //! ```
-//! Integers are little-endian. The top two bits of the flags name the encoding of the properties
-//! and the body; 0 is AMQP 0-9-1.
+//! Integers are little-endian. The top two bits of the flags name the encoding of the message:
+//! 0 is AMQP 0-9-1, and 1 is AMQP 1.0.
 
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
@@ -18,7 +19,8 @@ const HAS_TTL: u8 = 1 << 1;
 const HAS_FAILURES: u8 = 1 << 2;
 const HAS_HIDDEN_KEYS: u8 = 1 << 3;
 const DEAD_LETTERED: u8 = 1 << 4;
-const KNOWN_FLAGS: u8 = HAS_PRIORITY | HAS_TTL | HAS_FAILURES | HAS_HIDDEN_KEYS | DEAD_LETTERED;
+const AMQP_10: u8 = 1 << 6;
+const KNOWN_FLAGS: u8 = HAS_PRIORITY | HAS_TTL | HAS_FAILURES | HAS_HIDDEN_KEYS | DEAD_LETTERED | AMQP_10;
 
 /// The parts of a message, borrowed. The queue reads only the first three and the body's length.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -36,7 +38,11 @@ pub struct Parts<'a> {
     /// At most 255 bytes.
     pub routing_key: &'a [u8],
     /// A content header from its property flags on.
+    /// An AMQP 1.0 message has here only what the broker reads or adds: its expiration, `CC`, and its deaths.
     pub properties: &'a [u8],
+    /// An AMQP 1.0 message's sections before its body, which is then sections too.
+    /// A reader that wants AMQP 0-9-1 calls [`Message::as_091`] first.
+    pub amqp10_head: Option<&'a [u8]>,
     pub body: &'a [u8],
 }
 
@@ -45,7 +51,8 @@ impl<'a> Parts<'a> {
     pub fn size(&self) -> usize {
         const FLAGS_AND_LENGTHS: usize = 7;
         let parts = [self.hidden_keys, self.exchange, self.routing_key, self.properties, self.body];
-        FLAGS_AND_LENGTHS + parts.iter().map(|part| part.len()).sum::<usize>()
+        let head = self.amqp10_head.map_or(0, |head| 4 + head.len());
+        FLAGS_AND_LENGTHS + head + parts.iter().map(|part| part.len()).sum::<usize>()
     }
 
     fn write(&self, out: &mut Vec<u8>) {
@@ -55,7 +62,8 @@ impl<'a> Parts<'a> {
                 | flag(self.ttl.is_some(), HAS_TTL)
                 | flag(self.failures > 0, HAS_FAILURES)
                 | flag(!self.hidden_keys.is_empty(), HAS_HIDDEN_KEYS)
-                | flag(self.dead_lettered, DEAD_LETTERED),
+                | flag(self.dead_lettered, DEAD_LETTERED)
+                | flag(self.amqp10_head.is_some(), AMQP_10),
         );
         if let Some(priority) = self.priority {
             out.put_u8(priority);
@@ -72,6 +80,9 @@ impl<'a> Parts<'a> {
         put_short(out, self.exchange);
         put_short(out, self.routing_key);
         put_long(out, self.properties);
+        if let Some(head) = self.amqp10_head {
+            put_long(out, head);
+        }
         out.extend_from_slice(self.body);
     }
 
@@ -88,6 +99,7 @@ impl<'a> Parts<'a> {
             exchange: take_short(input)?,
             routing_key: take_short(input)?,
             properties: take_long(input)?,
+            amqp10_head: if has(AMQP_10) { Some(take_long(input)?) } else { None },
             body: input,
         })
     }
@@ -124,7 +136,7 @@ pub struct Message(#[serde(with = "codec::shared")] Bytes);
 
 impl Message {
     pub fn new(parts: &Parts<'_>) -> Self {
-        let mut out = Vec::with_capacity(parts.properties.len() + parts.body.len() + 64);
+        let mut out = Vec::with_capacity(parts.size() + 24);
         parts.write(&mut out);
         Self(out.into())
     }
@@ -247,6 +259,7 @@ mod tests {
         exchange: b"orders",
         routing_key: b"eu.paid",
         properties: b"\x10\x00\x02",
+        amqp10_head: Some(b"\x00\x53\x70\x45"),
         body: b"body",
     };
 

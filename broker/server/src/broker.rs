@@ -26,7 +26,6 @@ pub use memory_use::MemoryUse;
 pub use reports::NodeReport;
 
 use self::footprint::Footprint;
-use crate::amqp::Registry;
 use crate::audit::{Actor, Audit, Deed};
 use crate::budget::Budget;
 use crate::capacity::Capacity;
@@ -34,6 +33,7 @@ use crate::config::Config;
 use crate::directory::Directory;
 use crate::discovery::Joining;
 use crate::entrance::Listeners;
+use crate::front::Registry;
 use crate::links::Links;
 use crate::runtime::{ControlWork, Runtime};
 use crate::tls::Certificates;

@@ -18,7 +18,7 @@ use warren_core::queue::QueueKind;
 pub(crate) use self::files::files_in;
 use self::first_boot::FirstBoot;
 pub use self::layers::Findings;
-use crate::amqp::Tuning;
+use crate::front::{Anonymous, Tuning};
 use crate::{system, tls};
 
 pub(crate) const DEFAULT_AMQP: &str = "127.0.0.1:5672";
@@ -206,6 +206,9 @@ pub struct Config {
 
     #[command(flatten)]
     pub(crate) tuning: Tuning,
+
+    #[command(flatten)]
+    pub(crate) anonymous: Anonymous,
 
     #[command(flatten)]
     pub tls: tls::Settings,

@@ -16,8 +16,8 @@ use warren_core::queue::ConsumeOptions;
 use warren_core::trend::Measured;
 use warren_protocol::amqp091::Table;
 
-use crate::amqp::Login;
 use crate::broker::Broker;
+use crate::front::Login;
 use crate::peers::{Answer, Call};
 use crate::tls::Socket;
 
@@ -28,6 +28,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub enum Protocol {
     Amqp091,
     Stream,
+    Amqp10,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -79,6 +80,47 @@ pub struct Activity {
     pub channel_reports: Vec<ChannelReport>,
     /// As in [`crate::traffic::Octets`].
     pub octets: Measured,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sessions: Vec<SessionReport>,
+}
+
+/// Its fields, and those of its links, have the management API's names.
+#[derive(Serialize, Deserialize)]
+pub struct SessionReport {
+    pub channel_number: u16,
+    pub handle_max: u32,
+    pub next_incoming_id: u32,
+    pub incoming_window: u32,
+    pub next_outgoing_id: u32,
+    pub remote_incoming_window: u32,
+    pub remote_outgoing_window: u32,
+    pub outgoing_unsettled_deliveries: usize,
+    pub incoming_links: Vec<IncomingLinkReport>,
+    pub outgoing_links: Vec<OutgoingLinkReport>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct IncomingLinkReport {
+    pub handle: u32,
+    pub link_name: String,
+    pub target_address: Option<String>,
+    pub snd_settle_mode: String,
+    pub max_message_size: usize,
+    pub delivery_count: u32,
+    pub credit: u32,
+    pub unconfirmed_messages: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct OutgoingLinkReport {
+    pub handle: u32,
+    pub link_name: String,
+    pub source_address: Option<String>,
+    pub queue_name: String,
+    pub send_settled: bool,
+    pub max_message_size: Option<u64>,
+    pub delivery_count: u32,
+    pub credit: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -115,6 +157,7 @@ pub struct ConsumerReport {
 
 #[derive(Serialize, Deserialize)]
 pub enum ConsumerDetails {
+    /// An AMQP 1.0 link too, with its session's number and its name.
     Amqp091 {
         channel: u16,
         tag: String,

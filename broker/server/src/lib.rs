@@ -3,6 +3,7 @@
 
 mod alarms;
 mod amqp;
+mod amqp10;
 mod audit;
 mod broker;
 mod budget;
@@ -12,6 +13,7 @@ mod contact;
 mod directory;
 mod discovery;
 mod entrance;
+mod front;
 mod http;
 mod http_server;
 mod lifecycle;

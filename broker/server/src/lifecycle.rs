@@ -18,7 +18,7 @@ use crate::listener::Listener;
 use crate::preparation::Preparation;
 use crate::runtime::{ControlWork, Runtime};
 use crate::tls::Certificates;
-use crate::{amqp, contact, http, http_server, metrics, peers, salvage, stream, system};
+use crate::{contact, front, http, http_server, metrics, peers, salvage, stream, system};
 
 /// A pod that was deleted by force may still be running when its successor starts.
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
@@ -168,7 +168,7 @@ async fn serve_clients(
             }
             tracing::info!("ready");
             let links = tokio::spawn(crate::links::run(broker.clone()));
-            tokio::join!(amqp::serve(amqp, broker.clone()), stream::serve(stream, broker.clone()), crate::quota::run(broker.clone()));
+            tokio::join!(front::serve(amqp, broker.clone()), stream::serve(stream, broker.clone()), crate::quota::run(broker.clone()));
             _ = links.await;
         }
         () = broker.closing() => {}

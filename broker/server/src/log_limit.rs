@@ -9,7 +9,8 @@ use tracing_subscriber::layer::{Context, Layer};
 
 const LINES: u64 = 100;
 const PERIOD: Duration = Duration::from_secs(10);
-const FRONT_ENDS: [&str; 4] = ["warren::amqp", "warren::stream", "warren::http", "warren::audit"];
+const FRONT_ENDS: [&str; 5] =
+    ["warren::amqp", "warren::front", "warren::stream", "warren::http", "warren::audit"];
 
 /// Counts by the name of the statement, which is its file and line.
 #[derive(Clone)]

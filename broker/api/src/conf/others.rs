@@ -36,7 +36,6 @@ const GUARDS: &[(&str, &[&str], &str)] = &[
 const ALREADY_SO: &[(&str, &str)] = &[
     ("log.console", "true"),
     ("log.file", "false"),
-    ("anonymous_login_user", "none"),
     ("password_hashing_module", "rabbit_password_hashing_sha256"),
     ("deprecated_features.permit.transient_nonexcl_queues", "true"),
     ("deprecated_features.permit.global_qos", "true"),
@@ -45,14 +44,9 @@ const ALREADY_SO: &[(&str, &str)] = &[
 /// The first that matches counts. A name stands for the keys below it too, and one that ends in `_` for any ending.
 const IGNORED: &[(&[&str], &str)] = &[
     (&["log"], "the log goes to standard error, with one level and format"),
-    (
-        &["auth_ldap", "auth_oauth2", "auth_http", "auth_cache", "management.oauth_", "anonymous_login_"],
-        OWN_USERS,
-    ),
-    (
-        &["mqtt", "stomp", "web_mqtt", "web_stomp", "web_amqp", "session_max_", "link_max_"],
-        "Warren does not speak that protocol",
-    ),
+    (&["auth_ldap", "auth_oauth2", "auth_http", "auth_cache", "management.oauth_"], OWN_USERS),
+    (&["mqtt", "stomp", "web_mqtt", "web_stomp", "web_amqp"], "Warren does not speak that protocol"),
+    (&["session_max_", "link_max_"], "sessions count as channels, and the limit of links is fixed"),
     (
         &["shovel", "federation", "amqp_client", "amqp10_client"],
         "shovels and federation are set through parameters only",

@@ -32,14 +32,20 @@ fn name(value: &str) -> Parsed<String> {
     }
 }
 
-fn first_user(sheet: &mut Sheet<'_>) {
-    sheet.carry(&["default_vhost"], "WARREN_DEFAULT_VHOST", name);
-    sheet.carry(&["default_user"], "WARREN_DEFAULT_USER", name);
-    sheet.carry(&["default_pass"], "WARREN_DEFAULT_PASSWORD", |value| match value {
+fn password(value: &str) -> Parsed<String> {
+    match value {
         "" => Err("the password is empty".to_owned()),
         _ if value.starts_with("encrypted:") => Err("Warren cannot decrypt values".to_owned()),
         _ => text(value),
-    });
+    }
+}
+
+fn first_user(sheet: &mut Sheet<'_>) {
+    sheet.carry(&["default_vhost"], "WARREN_DEFAULT_VHOST", name);
+    sheet.carry(&["default_user"], "WARREN_DEFAULT_USER", name);
+    sheet.carry(&["default_pass"], "WARREN_DEFAULT_PASSWORD", password);
+    sheet.carry(&["anonymous_login_user"], "WARREN_ANONYMOUS_LOGIN_USER", name);
+    sheet.carry(&["anonymous_login_pass"], "WARREN_ANONYMOUS_LOGIN_PASSWORD", password);
     sheet.carry(&["default_permissions.configure"], "WARREN_DEFAULT_CONFIGURE", text);
     sheet.carry(&["default_permissions.write"], "WARREN_DEFAULT_WRITE", text);
     sheet.carry(&["default_permissions.read"], "WARREN_DEFAULT_READ", text);

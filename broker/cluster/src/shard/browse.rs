@@ -51,7 +51,8 @@ fn messages(replica: &Replica, request: &PageRequest) -> Result<Page> {
         page.next = id + 1;
         handling.failures = handling.failures.max(stored.facts.failures);
         if !request.only_dead_letters || stored.message.parts().dead_lettered {
-            let (message, expires_at) = (stored.message, stored.facts.expires_at);
+            let (message, expires_at) =
+                (replica.state.annotated(id, stored.message), stored.facts.expires_at);
             page.pieces.push(Piece::Message { message, expires_at, handling });
             page.places.push((id, place));
         }

@@ -152,7 +152,7 @@ impl Replica {
             if forwarder.finished.contains(&number) {
                 continue;
             }
-            let message = self.store.read(held.item.id)?.message;
+            let message = state.annotated(held.item.id, self.store.read(held.item.id)?.message);
             size += message.as_bytes().len();
             let (reason, failures) = (held.reason, held.item.history.failures);
             let forward = dead_letter::forward(

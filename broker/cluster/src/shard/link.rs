@@ -100,7 +100,9 @@ impl Route {
 /// The consumer that the operation begins.
 fn subscriber(op: &Op) -> Option<ConsumerId> {
     match *op {
-        Op::Consume { consumer, .. } | Op::Stream(StreamOp::Subscribe { consumer, .. }) => Some(consumer),
+        Op::Consume { consumer, .. }
+        | Op::ConsumeOnCredit { consumer, .. }
+        | Op::Stream(StreamOp::Subscribe { consumer, .. }) => Some(consumer),
         _ => None,
     }
 }

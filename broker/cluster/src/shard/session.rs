@@ -137,7 +137,7 @@ fn notice(output: &Output, to: Incarnation, queue: &Queue, store: &mut Store) ->
         Output::Deliver { consumer, first, end } => {
             let mut deliveries = Vec::with_capacity((end - first) as usize);
             for unsettled in queue.unsettled(to.node, consumer, first..end) {
-                let message = store.read(unsettled.item.id)?.message;
+                let message = queue.annotated(unsettled.item.id, store.read(unsettled.item.id)?.message);
                 deliveries.push(Delivery {
                     number: unsettled.number,
                     history: unsettled.item.history,

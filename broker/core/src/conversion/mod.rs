@@ -1,22 +1,31 @@
-//! Messages between AMQP 0-9-1 and AMQP 1.0, which is how a stream stores them. The mapping is RabbitMQ's.
+//! Messages between AMQP 0-9-1 and AMQP 1.0, which is also how a stream stores them. The mapping is RabbitMQ's.
 //!
 //! That mapping loses some things: tables and arrays in most headers, decimals, `cluster-id`. They are kept in one
 //! more annotation, the *remainder*: 0-9-1 properties that hold only those, and that win on the way back.
 
+mod annotate;
 mod batch;
 mod chunk;
 mod deaths;
 mod fields;
+mod native;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod text;
 mod to_091;
 mod to_10;
 
-pub use chunk::from_chunk;
+pub use annotate::{Annotations, annotate, may_annotate};
+pub use chunk::{Record, from_chunk, records};
+pub use native::{record_as_10, write_head};
+pub use tables::{table_from_10, write_table};
+pub use text::{address_to_queue, percent_encoded, queue_to_address};
 pub use to_10::to_stream;
-pub use to_091::from_stream;
+pub use to_091::{from_stream, properties_as_091};
 
+const OFFSET: &[u8] = b"x-stream-offset";
+const FILTER_VALUE: &str = "x-stream-filter-value";
 const REMAINDER: &[u8] = b"x-opt-warren-amqp091";
 const EXCHANGE: &[u8] = b"x-exchange";
 const ROUTING_KEY: &[u8] = b"x-routing-key";

@@ -23,7 +23,11 @@ pub fn urn_to_uuid(urn: &[u8]) -> Option<[u8; 16]> {
 }
 
 pub fn queue_to_address(queue: &[u8]) -> String {
-    format!("{QUEUE_PREFIX}{}", percent_encode(queue, RESERVED_IN_URIS))
+    format!("{QUEUE_PREFIX}{}", percent_encoded(queue))
+}
+
+pub fn percent_encoded(bytes: &[u8]) -> impl std::fmt::Display {
+    percent_encode(bytes, RESERVED_IN_URIS)
 }
 
 /// Any other address stays as it is.

@@ -10,7 +10,6 @@ use super::fields::{FieldReader, Unconvertible, is_text, short_string, timestamp
 use super::*;
 use crate::message::{Message, Parts};
 
-const OFFSET: &[u8] = b"x-stream-offset";
 /// What the largest frame has room for. Properties cannot be split over frames.
 const MAX_PROPERTIES: usize = 131_072 - 20;
 
@@ -24,7 +23,7 @@ pub fn from_stream(record: &[u8], offset: u64, stream: &str) -> Message {
 
 /// A message that has these bytes for its body, and no property but its offset.
 pub fn opaque(body: &[u8], offset: u64, stream: &str) -> Message {
-    let properties = encode(Properties::default(), Vec::new(), offset);
+    let properties = encode(Properties::default(), Vec::new(), RawTable(&offset_header(offset)));
     Message::new(&Parts {
         routing_key: stream_key(stream),
         properties: &properties,
@@ -33,13 +32,51 @@ pub fn opaque(body: &[u8], offset: u64, stream: &str) -> Message {
     })
 }
 
-fn stream_key(stream: &str) -> &[u8] {
+fn offset_header(offset: u64) -> Vec<u8> {
+    let mut fields = Vec::with_capacity(32);
+    Field::I64(offset.cast_signed()).encode_with_key(OFFSET, &mut fields);
+    fields
+}
+
+impl Message {
+    /// The message as AMQP 0-9-1 and the management API show it.
+    /// If its properties are too large or deep for that, all its sections are the body.
+    pub fn as_091(&self) -> Cow<'_, Self> {
+        let parts = self.parts();
+        let Some(head) = parts.amqp10_head else { return Cow::Borrowed(self) };
+        let sections = Sections::decode(parts.body).unwrap_or_default().body;
+        let (properties, body) = match convert_queued(&parts, sections) {
+            Ok(properties) => (properties, body(sections)),
+            Err(Unconvertible) => (parts.properties.to_vec(), [head, parts.body].concat().into()),
+        };
+        Cow::Owned(Self::new(&Parts { properties: &properties, amqp10_head: None, body: &body, ..parts }))
+    }
+}
+
+/// The properties by which exchanges route an AMQP 1.0 message.
+pub fn properties_as_091(message: &Parts<'_>) -> Vec<u8> {
+    let body = Sections::decode(message.body).unwrap_or_default().body;
+    convert_queued(message, body).unwrap_or_else(|Unconvertible| message.properties.to_vec())
+}
+
+fn convert_queued(message: &Parts<'_>, body: Body<'_>) -> Result<Vec<u8>, Unconvertible> {
+    let mut sections = Sections { body, ..Sections::decode(message.amqp10_head.unwrap_or_default())? };
+    let added = Properties::decode(message.properties).unwrap_or_default();
+    sections.header.durable = Value::Bool(sections.header.durable.is_true());
+    // A dead letter has lost its time to live.
+    if added.expiration.is_none() {
+        sections.header.ttl = Value::Null;
+    }
+    Ok(convert_properties(&sections, added.headers.unwrap_or_default())?.0)
+}
+
+pub(super) fn stream_key(stream: &str) -> &[u8] {
     &stream.as_bytes()[..stream.len().min(255)]
 }
 
 /// The annotations that are not headers.
 #[derive(Default)]
-struct Annotations<'a> {
+struct Reserved<'a> {
     exchange: Option<&'a [u8]>,
     routing_key: Option<&'a [u8]>,
     /// From `x-basic-` annotations.
@@ -49,8 +86,26 @@ struct Annotations<'a> {
 
 fn convert(record: &[u8], offset: u64, stream: &str) -> Result<Message, Unconvertible> {
     let sections = Sections::decode(record)?;
+    let (properties, [exchange, routing_key]) =
+        convert_properties(&sections, RawTable(&offset_header(offset)))?;
+    Ok(Message::new(&Parts {
+        exchange: exchange.unwrap_or_default(),
+        routing_key: routing_key.unwrap_or(stream_key(stream)),
+        properties: &properties,
+        body: &body(sections.body),
+        ..Parts::default()
+    }))
+}
+
+/// The exchange and the routing key that the annotations name.
+type Route<'a> = [Option<&'a [u8]>; 2];
+
+fn convert_properties<'a>(
+    sections: &Sections<'a>,
+    added: RawTable<'_>,
+) -> Result<(Vec<u8>, Route<'a>), Unconvertible> {
     let (mut reader, mut headers) = (FieldReader { room: MAX_PROPERTIES }, Vec::new());
-    let Annotations { exchange, routing_key, basic, remainder } =
+    let Reserved { exchange, routing_key, basic, remainder } =
         read_annotations(sections.message_annotations, &mut reader, &mut headers)?;
     reader.read_map(sections.application_properties, 1, &mut headers)?;
 
@@ -79,25 +134,19 @@ fn convert(record: &[u8], offset: u64, stream: &str) -> Result<Message, Unconver
         app_id: remainder.app_id.or(short_string(given.group_id)),
         cluster_id: remainder.cluster_id,
     };
-    let properties = encode(properties, headers, offset);
+    let properties = encode(properties, headers, added);
     if properties.len() > MAX_PROPERTIES {
         return Err(Unconvertible);
     }
-    Ok(Message::new(&Parts {
-        exchange: exchange.unwrap_or_default(),
-        routing_key: routing_key.unwrap_or(stream_key(stream)),
-        properties: &properties,
-        body: &body(sections.body),
-        ..Parts::default()
-    }))
+    Ok((properties, [exchange, routing_key]))
 }
 
 fn read_annotations<'a>(
     map: Items<'a>,
     reader: &mut FieldReader,
     headers: &mut Headers<'a>,
-) -> Result<Annotations<'a>, Unconvertible> {
-    let mut found = Annotations::default();
+) -> Result<Reserved<'a>, Unconvertible> {
+    let mut found = Reserved::default();
     for pair in map.pairs() {
         let (key, value) = pair?;
         match (short_string(key).unwrap_or_default(), value) {
@@ -162,19 +211,22 @@ fn body(body: Body<'_>) -> Cow<'_, [u8]> {
     joined
 }
 
-/// The headers that `properties` has win over `converted`, and the offset wins over both.
-fn encode(properties: Properties<'_>, converted: Headers<'_>, offset: u64) -> Vec<u8> {
+/// The headers that `properties` has win over `converted`, and those that the broker has `added` over both.
+fn encode(properties: Properties<'_>, converted: Headers<'_>, added: RawTable<'_>) -> Vec<u8> {
     let kept = properties.headers.unwrap_or_default();
     let kept_keys: HashSet<_> = kept.iter().map(|(key, _)| key).collect();
     let mut fields = Vec::with_capacity(32 * (converted.len() + 1) + kept.0.len());
-    for (key, field) in converted.iter().filter(|(key, _)| *key != OFFSET && !kept_keys.contains(key)) {
+    for (key, field) in
+        converted.iter().filter(|(key, _)| added.get(key).is_none() && !kept_keys.contains(key))
+    {
         field.encode_with_key(key, &mut fields);
     }
-    for (key, field) in kept.iter().filter(|(key, _)| *key != OFFSET) {
+    for (key, field) in kept.iter().filter(|(key, _)| added.get(key).is_none()) {
         field.encode_with_key(key, &mut fields);
     }
-    Field::I64(offset.cast_signed()).encode_with_key(OFFSET, &mut fields);
+    fields.extend_from_slice(added.0);
     let mut out = Vec::with_capacity(fields.len() + 64);
-    Properties { headers: Some(RawTable(&fields)), ..properties }.encode(&mut out);
+    Properties { headers: Some(RawTable(&fields)).filter(|it| !it.0.is_empty()), ..properties }
+        .encode(&mut out);
     out
 }

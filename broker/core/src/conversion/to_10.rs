@@ -7,8 +7,7 @@ use warren_protocol::stream::{Published, PublishedBuilder};
 use super::fields::{is_text, seconds_to_timestamp, string_or_binary, write_field};
 use super::*;
 use crate::message::{Pack, Parts};
-
-const FILTER_VALUE: &str = "x-stream-filter-value";
+use crate::queue::History;
 
 /// Each message of the pack as a stream stores it, with its filter value.
 pub fn to_stream(pack: &Pack) -> Published {
@@ -16,25 +15,48 @@ pub fn to_stream(pack: &Pack) -> Published {
     let mut scratch = Scratch::default();
     for message in pack.messages() {
         let parts = message.parts();
-        // Publishing has checked both. The second check is what bounds the recursion here.
-        let mut properties = Properties::decode(parts.properties).unwrap_or_default();
-        properties.headers.take_if(|headers| headers.validate().is_err());
-        let filter = properties.headers.and_then(|headers| headers.get(FILTER_VALUE)?.as_bytes());
-        builder.push(filter, |out| write_message(&parts, &properties, &mut scratch, out));
+        let properties = checked_properties(&parts);
+        let filter = match parts.amqp10_head {
+            Some(head) => Sections::decode(head)
+                .ok()
+                .and_then(|it| it.message_annotations.get(FILTER_VALUE)?.as_bytes()),
+            None => properties.headers.and_then(|headers| headers.get(FILTER_VALUE)?.as_bytes()),
+        };
+        builder.push(filter, |out| {
+            match parts.amqp10_head {
+                Some(_) => native::rewrite_head(&parts, None, out),
+                None => convert_head(&parts, &properties, None, &mut scratch, out),
+            }
+            out.extend_from_slice(parts.body);
+        });
     }
     builder.finish()
 }
 
+/// Publishing has checked both. The second check is what bounds the recursion here.
+pub(super) fn checked_properties<'a>(parts: &Parts<'a>) -> Properties<'a> {
+    let mut properties = Properties::decode(parts.properties).unwrap_or_default();
+    properties.headers.take_if(|headers| headers.validate().is_err());
+    properties
+}
+
 /// Buffers that the messages of a pack share.
 #[derive(Default)]
-struct Scratch {
+pub(super) struct Scratch {
     /// The sections between the annotations and the body. They are made first, because they add to the remainder.
     sections: Vec<u8>,
     lost_headers: Vec<u8>,
     remainder: Vec<u8>,
 }
 
-fn write_message(parts: &Parts<'_>, properties: &Properties<'_>, scratch: &mut Scratch, out: &mut Vec<u8>) {
+/// Writes all that comes before the body's bytes. `history` is that of a delivery, which needs no remainder.
+pub(super) fn convert_head(
+    parts: &Parts<'_>,
+    properties: &Properties<'_>,
+    history: Option<History>,
+    scratch: &mut Scratch,
+    out: &mut Vec<u8>,
+) {
     let Scratch { sections, lost_headers, remainder } = scratch;
     for buffer in [&mut *sections, lost_headers, remainder] {
         buffer.clear();
@@ -42,7 +64,7 @@ fn write_message(parts: &Parts<'_>, properties: &Properties<'_>, scratch: &mut S
     let unique = properties.headers.and_then(without_repeats);
     let headers = unique.as_deref().map(RawTable).or(properties.headers).unwrap_or_default();
     let mut lost = Properties { cluster_id: properties.cluster_id, ..Properties::default() };
-    write_header(parts, properties, &mut lost, &mut Writer::new(out));
+    write_header(native::counts(parts, history), properties, &mut lost, &mut Writer::new(out));
     write_properties(properties, &mut lost, &mut Writer::new(sections));
     write_application_properties(headers, lost_headers, &mut Writer::new(sections));
 
@@ -54,26 +76,28 @@ fn write_message(parts: &Parts<'_>, properties: &Properties<'_>, scratch: &mut S
                 map.value(string_or_binary(text));
             }
         }
-        for (key, field) in headers.iter().filter(|&(key, field)| is_annotation(key, field)) {
+        for (key, field) in headers
+            .iter()
+            .filter(|&(key, field)| is_annotation(key, field) && !native::is_counted(key, history))
+        {
             if !write_annotation(key, field, parts.dead_lettered, map) {
                 field.encode_with_key(key, lost_headers);
             }
         }
+        native::write_acquired_count(history, map);
         lost.headers = match unique {
             Some(_) => properties.headers,
             None => Some(RawTable(lost_headers)).filter(|headers| !headers.0.is_empty()),
         };
-        if lost != Properties::default() {
+        if history.is_none() && lost != Properties::default() {
             lost.encode(remainder);
             map.value(Value::Symbol(REMAINDER));
             map.value(Value::Binary(remainder));
         }
     });
     out.extend_from_slice(sections);
-    if properties.kind == Some(ENCODED_BODY) && is_typed_body(parts.body) {
-        out.extend_from_slice(parts.body);
-    } else {
-        Writer::new(out).describe(Section::Data.code()).value(Value::Binary(parts.body));
+    if properties.kind != Some(ENCODED_BODY) || !is_typed_body(parts.body) {
+        Writer::new(out).describe(Section::Data.code()).begin_binary(parts.body.len());
     }
 }
 
@@ -98,7 +122,7 @@ fn is_typed_body(bytes: &[u8]) -> bool {
 }
 
 fn write_header<'a>(
-    parts: &Parts<'_>,
+    counts: Header<'_>,
     given: &Properties<'a>,
     lost: &mut Properties<'a>,
     out: &mut Writer<'_>,
@@ -110,8 +134,7 @@ fn write_header<'a>(
         durable: Value::Bool(given.delivery_mode == Some(2)),
         priority: given.priority.map(Value::Ubyte).unwrap_or_default(),
         ttl: ttl.map(Value::Uint).unwrap_or_default(),
-        first_acquirer: Value::Bool(!parts.dead_lettered),
-        delivery_count: Value::Uint(parts.failures),
+        ..counts
     };
     header.encode(out);
 }
@@ -174,7 +197,12 @@ fn write_application_properties(headers: RawTable<'_>, lost: &mut Vec<u8>, out: 
 }
 
 /// Says whether the header converts back as it is.
-fn write_annotation(key: &[u8], field: RawField<'_>, dead_lettered: bool, map: &mut Writer<'_>) -> bool {
+pub(super) fn write_annotation(
+    key: &[u8],
+    field: RawField<'_>,
+    dead_lettered: bool,
+    map: &mut Writer<'_>,
+) -> bool {
     if key == DEATHS_HEADER && dead_lettered {
         map.value(Value::Symbol(DEATHS_ANNOTATION));
         deaths::write_annotation(field, map);

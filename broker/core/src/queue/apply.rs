@@ -28,6 +28,7 @@ impl Queue {
         self.tend_stream();
         self.dismiss_overdue(store);
         self.flow(store)?;
+        self.announce_turns();
         // Last, so that messages that expired before the queue did are still dead-lettered.
         if self.unused_at().is_some_and(|at| at <= self.now) {
             self.delete_at.get_or_insert(self.now);
@@ -84,6 +85,17 @@ impl Queue {
         Ok(match *op {
             Op::Publish(ref pack) => self.publish(pack, store)?,
             Op::Consume { consumer, options } => Some(self.consume((node, consumer), options)),
+            Op::ConsumeOnCredit { consumer, options } => {
+                let reply = self.consume((node, consumer), options);
+                self.consumers.grant((node, consumer), 0);
+                Some(reply)
+            }
+            Op::Grant { consumer, total, question } => {
+                self.grant((node, consumer), total, question, store)?
+            }
+            Op::Annotate { consumer, first, last, ref annotations } => {
+                Some(self.annotate((node, consumer), first..=last, annotations))
+            }
             Op::Get { consumer } => Some(self.get((node, consumer), store)?),
             Op::Pick { consumer, ref ids } => Some(self.pick((node, consumer), ids, store)?),
             Op::Cancel { consumer } => {
@@ -168,6 +180,24 @@ impl Queue {
         Reply::Done
     }
 
+    fn grant<S: MessageStore>(
+        &mut self,
+        key: Key,
+        total: u64,
+        question: Option<Question>,
+        store: &mut S,
+    ) -> Result<Option<Reply>, S::Error> {
+        self.consumers.grant(key, total);
+        let Some(question) = question else { return Ok(None) };
+        self.flow(store)?;
+        let (ready, consumer) = (self.backlog.tally.count, self.consumers.get(key));
+        let is_held_back = ready > 0 && consumer.is_some_and(|it| it.wants_more() && it.window_is_full());
+        if question == Question::Drain {
+            self.consumers.grant(key, 0);
+        }
+        Ok(Some(Reply::Granted { ready, is_held_back }))
+    }
+
     fn get<S: MessageStore>(&mut self, key: Key, store: &mut S) -> Result<Reply, S::Error> {
         if self.is_quorum() && self.settings.single_active_consumer {
             return Ok(Reply::Refused(Refusal::SingleActive));
@@ -246,7 +276,9 @@ impl Queue {
             self.discard_held(store);
         }
         std::mem::take(&mut self.delayed).ids().for_each(|ids| store.release(ids));
-        std::mem::take(&mut self.delayed_tally).count + self.backlog.purge(store)
+        let count = std::mem::take(&mut self.delayed_tally).count + self.backlog.purge(store);
+        self.forget_dead_notes();
+        count
     }
 
     pub(super) fn seal(&mut self, if_empty: Option<Emptiness>, if_unused: bool) -> Reply {

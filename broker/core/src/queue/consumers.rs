@@ -34,6 +34,9 @@ pub(super) struct Consumer {
     pub announced: u64,
     /// By rising number.
     pub unsettled: VecDeque<Unsettled>,
+    /// For a consumer on credit: the number of the first delivery that it may not have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub granted: Option<u64>,
 }
 
 impl Consumer {
@@ -42,7 +45,15 @@ impl Consumer {
             0 => MAX_UNSETTLED,
             limit => limit.min(MAX_UNSETTLED),
         };
-        self.subscribed && self.unsettled.len() < prefetch as usize && self.in_transit < CONSUMER_WINDOW
+        self.wants_more() && self.unsettled.len() < prefetch as usize && !self.window_is_full()
+    }
+
+    pub fn wants_more(&self) -> bool {
+        self.subscribed && self.granted.is_none_or(|granted| self.next < granted)
+    }
+
+    pub fn window_is_full(&self) -> bool {
+        self.in_transit >= CONSUMER_WINDOW
     }
 
     /// Its claim to be the single active consumer.
@@ -84,6 +95,9 @@ pub(super) struct Consumers {
     arrivals: u64,
     pub subscribed: u32,
     pub tally: Tally,
+    /// The consumer on credit that has been told that it is the single active one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub told_active: Option<Key>,
 }
 
 impl Consumers {
@@ -133,6 +147,7 @@ impl Consumers {
             next: 0,
             announced: 0,
             unsettled: VecDeque::new(),
+            granted: None,
         };
         self.all.insert(key, consumer);
         self.line_up(key);
@@ -167,6 +182,13 @@ impl Consumers {
     pub fn credit(&mut self, key: Key, bytes: u64) {
         if let Some(consumer) = self.all.get_mut(&key) {
             consumer.in_transit = consumer.in_transit.saturating_sub(bytes);
+            self.line_up(key);
+        }
+    }
+
+    pub fn grant(&mut self, key: Key, total: u64) {
+        if let Some(consumer) = self.all.get_mut(&key) {
+            consumer.granted = Some(total);
             self.line_up(key);
         }
     }

@@ -74,6 +74,18 @@ impl Queue {
         self.origins.send(key.0, Output::Deliver { consumer: key.1, first, end: consumer.next });
     }
 
+    /// Tells a quorum queue's consumers on credit when they become the single active one, or cease to be.
+    pub(super) fn announce_turns(&mut self) {
+        let is_on_credit = |key: &Key| self.consumers.get(*key).is_some_and(|it| it.granted.is_some());
+        let now = self.is_quorum().then(|| self.active_consumer()).flatten().filter(is_on_credit);
+        let before = std::mem::replace(&mut self.consumers.told_active, now);
+        for (key, active) in [(before, false), (now, true)].into_iter().filter(|_| before != now) {
+            if let Some((node, consumer)) = key.filter(|&key| self.consumers.get(key).is_some()) {
+                self.origins.send(node, Output::Activated { consumer, active });
+            }
+        }
+    }
+
     /// Whether the length limits let a publish in.
     pub(super) fn admits<S: MessageStore>(&mut self, facts: &Facts, store: &mut S) -> Result<bool, S::Error> {
         if self.drops_head() {
@@ -131,7 +143,7 @@ impl Queue {
             Outcome::Ack => {
                 self.traffic.acked += items.len() as u64;
                 for run in items.chunk_by(|item, next| item.ids().end == next.id) {
-                    store.release(run[0].id..run[0].id + run.len() as u64);
+                    self.release(run[0].id..run[0].id + run.len() as u64, store);
                 }
             }
             Outcome::Reject => {
@@ -169,7 +181,7 @@ impl Queue {
     /// Holds a message for the leader to forward, or drops it if the queue has nowhere to send it.
     pub(super) fn dead_letter(&mut self, item: Item, reason: DeathReason, store: &mut impl MessageStore) {
         if self.settings.dead_letter.is_none() {
-            return store.release(item.ids());
+            return self.release(item.ids(), store);
         }
         self.held_tally.add(&item.facts);
         self.held.insert(self.deaths, Held { item, reason });
@@ -179,7 +191,7 @@ impl Queue {
     pub(super) fn unhold(&mut self, number: u64, store: &mut impl MessageStore) {
         if let Some(Held { item, .. }) = self.held.remove(&number) {
             self.held_tally.remove(&item.facts);
-            store.release(item.ids());
+            self.release(item.ids(), store);
         }
     }
 

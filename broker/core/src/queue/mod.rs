@@ -9,6 +9,7 @@ mod browse;
 mod command;
 mod consumers;
 mod flow;
+mod notes;
 mod op;
 mod origins;
 mod parked;
@@ -40,6 +41,7 @@ use crate::ids::{ConsumerId, Incarnation, Millis, NodeId};
 use crate::stream::Stream;
 use backlog::{Backlog, Tally};
 use consumers::Consumers;
+use notes::Notes;
 use origins::Origins;
 use parked::Parked;
 
@@ -86,6 +88,8 @@ pub struct Queue {
     restored: Option<Progress>,
     #[serde(default)]
     traffic: Traffic,
+    #[serde(default, skip_serializing_if = "Notes::is_empty")]
+    notes: Notes,
 }
 
 impl Queue {

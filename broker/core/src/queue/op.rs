@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::{MessageId, Restore};
+use crate::conversion::Annotations;
 use crate::ids::{ConsumerId, Millis};
 use crate::message::{Message, Pack};
 use crate::stream::{Bounds, StreamOp};
@@ -87,6 +88,26 @@ pub enum Op {
         consumer: ConsumerId,
         ids: BTreeSet<MessageId>,
     },
+    /// As [`Op::Consume`], for a consumer that gets only what [`Op::Grant`] allows.
+    ConsumeOnCredit {
+        consumer: ConsumerId,
+        options: ConsumeOptions,
+    },
+    /// Lets the consumer have `total` deliveries since it began.
+    /// With a question, it is answered by [`Reply::Granted`], after the deliveries that it allows at once.
+    Grant {
+        consumer: ConsumerId,
+        total: u64,
+        question: Option<Question>,
+    },
+    /// Adds annotations to the messages that the consumer holds under these numbers, for their later deliveries.
+    /// Answered by [`Reply::Done`], or by [`Refusal::TooMany`] if the queue has no room for them.
+    Annotate {
+        consumer: ConsumerId,
+        first: u64,
+        last: u64,
+        annotations: Annotations,
+    },
 }
 
 impl Op {
@@ -96,6 +117,8 @@ impl Op {
             self,
             Self::Settle { .. }
                 | Self::Credit { .. }
+                | Self::Grant { .. }
+                | Self::Annotate { .. }
                 | Self::Cancel { .. }
                 | Self::Close { .. }
                 | Self::Stream(StreamOp::SteppedDown { .. })
@@ -108,9 +131,18 @@ impl Op {
             Self::Publish(pack) => pack.size(),
             Self::Stream(StreamOp::Append { messages, .. }) => messages.size(),
             Self::Restore(restore) => restore.pieces.iter().map(|piece| piece.size()).sum(),
+            Self::Annotate { annotations, .. } => annotations.size(),
             _ => 0,
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Question {
+    /// How many messages are ready.
+    Echo,
+    /// The same, and what is left of the grant lapses.
+    Drain,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -159,6 +191,11 @@ pub enum Reply {
     Bounds(Bounds),
     /// How many of a backup's pieces the queue has taken in all.
     Restored(u64),
+    Granted {
+        ready: u64,
+        /// The consumer would have got more, but for its [`CONSUMER_WINDOW`].
+        is_held_back: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -177,7 +214,7 @@ pub enum Refusal {
     WrongKind,
     /// The consumer group exists, for another partition.
     OtherPartition,
-    /// The stream has all the subscribers that it can take, or the backlog all the gaps.
+    /// The stream has all the subscribers that it can take, the backlog all the gaps, or the queue all the annotations.
     TooMany,
     /// Another publisher has claimed the name.
     Superseded,

@@ -44,6 +44,17 @@ impl Vhost {
         properties: &Properties<'_>,
         out: &mut Vec<QueueId>,
     ) {
+        self.route_lazily(exchange, keys, &|| *properties, out);
+    }
+
+    /// For a message whose properties must be converted first. Few exchanges ask for them.
+    pub fn route_lazily<'m>(
+        &self,
+        exchange: &Exchange,
+        keys: &[&[u8]],
+        properties: &dyn Fn() -> Properties<'m>,
+        out: &mut Vec<QueueId>,
+    ) {
         out.clear();
         if exchange.name.is_empty() {
             out.extend(keys.iter().filter_map(|key| self.queue_id(str::from_utf8(key).ok()?)));
@@ -54,11 +65,11 @@ impl Vhost {
         out.dedup();
     }
 
-    fn follow_bindings(
+    fn follow_bindings<'m>(
         &self,
         first: &Exchange,
         keys: &[&[u8]],
-        properties: &Properties<'_>,
+        properties: &dyn Fn() -> Properties<'m>,
         out: &mut Vec<QueueId>,
     ) {
         // Neither allocates until a binding leads to another exchange.
@@ -100,21 +111,22 @@ fn add_queue(out: &mut Vec<QueueId>, queue: QueueId) {
 fn visit_matches<'a, 'm>(
     exchange: &'a Exchange,
     keys: &[&[u8]],
-    properties: &Properties<'m>,
+    properties: &dyn Fn() -> Properties<'m>,
     headers: &mut Option<Headers<'m>>,
     found: &mut impl FnMut(&'a Destination),
 ) {
     match exchange.kind {
         ExchangeKind::Headers => {
-            let headers = headers.get_or_insert_with(|| Headers::new(properties.headers.unwrap_or_default()));
+            let headers =
+                headers.get_or_insert_with(|| Headers::new(properties().headers.unwrap_or_default()));
             let matching = exchange.bindings().filter(|(_, binding)| headers.matches(&binding.arguments));
             matching.for_each(|(id, _)| found(&id.destination));
         }
         ExchangeKind::ConsistentHash => {
             let key = keys.first().copied().unwrap_or_default();
-            consistent_hash::choose(exchange, key, properties).into_iter().for_each(found);
+            consistent_hash::choose(exchange, key, &properties()).into_iter().for_each(found);
         }
-        ExchangeKind::FederationUpstream if !hops::passes(&exchange.arguments, properties) => {}
+        ExchangeKind::FederationUpstream if !hops::passes(&exchange.arguments, &properties()) => {}
         ExchangeKind::Direct
         | ExchangeKind::Fanout
         | ExchangeKind::Topic

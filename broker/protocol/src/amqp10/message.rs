@@ -1,10 +1,11 @@
 //! A message: a run of sections, each a described value.
 
-use super::value::{DecodeError, Descriptor, Items, Value};
+use super::composite::composite;
+use super::value::{DecodeError, Items, Value};
 use super::writer::Writer;
 
 /// Each with its descriptor's code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd)]
 pub enum Section {
     Header = 0x70,
     DeliveryAnnotations,
@@ -41,43 +42,34 @@ impl Section {
     fn take<'a>(input: &mut &'a [u8]) -> Result<(Self, Value<'a>), DecodeError> {
         let Value::Described(described) = Value::take(input)? else { return Err(DecodeError::BadSection) };
         let (descriptor, value) = described.open()?;
-        let known = Self::NAMES.iter().find(|(section, name)| match descriptor {
-            Descriptor::Code(code) => code == section.code(),
-            Descriptor::Name(given) => given == name.as_bytes(),
-        });
+        let known = Self::NAMES.iter().find(|(section, name)| descriptor.is(section.code(), name));
         Ok((known.ok_or(DecodeError::BadSection)?.0, value))
     }
 }
 
-macro_rules! composite {
-    ($name:ident: $($field:ident),*) => {
-        /// A field that is absent is null. The types of the fields are not checked.
-        #[derive(Clone, Copy, Default, PartialEq)]
-        pub struct $name<'a> {
-            $(pub $field: Value<'a>,)*
-        }
+composite!(Header = 0x70 "amqp:header:list": durable, priority, ttl, first_acquirer, delivery_count);
+composite!(
+    Properties = 0x73 "amqp:properties:list": message_id, user_id, to, subject, reply_to, correlation_id,
+    content_type, content_encoding, absolute_expiry_time, creation_time, group_id, group_sequence, reply_to_group_id
+);
 
-        impl<'a> $name<'a> {
-            fn decode(list: Items<'a>) -> Result<Self, DecodeError> {
-                let mut fields = list.iter();
-                Ok(Self { $($field: fields.next().transpose()?.unwrap_or_default(),)* })
-            }
-
-            /// Writes the section, unless all its fields are absent.
-            pub fn encode(&self, out: &mut Writer<'_>) {
-                if $(!matches!(self.$field, Value::Null))||* {
-                    out.describe(Section::$name.code()).fields(&[$(self.$field),*]);
-                }
-            }
+impl Header<'_> {
+    /// Writes the section, unless all its fields are absent.
+    pub fn encode(&self, out: &mut Writer<'_>) {
+        if !self.is_empty() {
+            self.write(out);
         }
-    };
+    }
 }
 
-composite!(Header: durable, priority, ttl, first_acquirer, delivery_count);
-composite!(
-    Properties: message_id, user_id, to, subject, reply_to, correlation_id, content_type, content_encoding,
-    absolute_expiry_time, creation_time, group_id, group_sequence, reply_to_group_id
-);
+impl Properties<'_> {
+    /// Writes the section, unless all its fields are absent.
+    pub fn encode(&self, out: &mut Writer<'_>) {
+        if !self.is_empty() {
+            self.write(out);
+        }
+    }
+}
 
 /// The sections from the first of the body to the last, or to the footer, still encoded.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -92,6 +84,15 @@ impl<'a> Body<'a> {
     pub fn is_interrupted(self) -> bool {
         let mut rest = self.encoded;
         std::iter::from_fn(|| Section::take(&mut rest).ok()).any(|(section, _)| !section.is_of_body())
+    }
+
+    /// What its value section holds, if it has one.
+    pub fn value(self) -> Option<Value<'a>> {
+        let mut rest = self.encoded;
+        Section::take(&mut rest)
+            .ok()
+            .filter(|(section, _)| *section == Section::Value)
+            .map(|(_, value)| value)
     }
 
     /// The content of each data section.
@@ -114,28 +115,58 @@ pub struct Sections<'a> {
     pub application_properties: Items<'a>,
     pub body: Body<'a>,
     pub footer: Items<'a>,
+    /// The properties and the application properties as they were encoded: nobody may change these on the way.
+    pub bare: [&'a [u8]; 2],
 }
 
 impl<'a> Sections<'a> {
     /// Takes the sections in any order, and with no body: stream clients write both.
     pub fn decode(bytes: &'a [u8]) -> Result<Self, DecodeError> {
+        Self::decode_checking(bytes, |_, _| Ok(()))
+    }
+
+    /// Insists on the order of the specification, and checks every value. So the body ends the message.
+    pub fn decode_strictly(bytes: &'a [u8]) -> Result<Self, DecodeError> {
+        let mut last = None;
+        Self::decode_checking(bytes, |section, value| {
+            let may_follow = match last.replace(section) {
+                Some(last @ (Section::Data | Section::Sequence)) => {
+                    section == last || section == Section::Footer
+                }
+                last => last < Some(section),
+            };
+            if may_follow { value.validate() } else { Err(DecodeError::BadOrder) }
+        })
+    }
+
+    fn decode_checking(
+        bytes: &'a [u8],
+        mut check: impl FnMut(Section, Value<'a>) -> Result<(), DecodeError>,
+    ) -> Result<Self, DecodeError> {
         let (mut message, mut rest, mut body_start) = (Self::default(), bytes, None);
         while !rest.is_empty() {
             let start = bytes.len() - rest.len();
             let (section, value) = Section::take(&mut rest)?;
+            let end = bytes.len() - rest.len();
+            check(section, value)?;
             match (section, value) {
-                (Section::Header, Value::List(list)) => message.header = Header::decode(list)?,
+                (Section::Header, Value::List(list)) => message.header = Header::from_fields(list)?,
                 (Section::DeliveryAnnotations, Value::Map(map)) => message.delivery_annotations = map,
                 (Section::MessageAnnotations, Value::Map(map)) => message.message_annotations = map,
-                (Section::Properties, Value::List(list)) => message.properties = Properties::decode(list)?,
-                (Section::ApplicationProperties, Value::Map(map)) => message.application_properties = map,
+                (Section::Properties, Value::List(list)) => {
+                    (message.properties, message.bare[0]) =
+                        (Properties::from_fields(list)?, &bytes[start..end]);
+                }
+                (Section::ApplicationProperties, Value::Map(map)) => {
+                    (message.application_properties, message.bare[1]) = (map, &bytes[start..end]);
+                }
                 (Section::Footer, Value::Map(map)) => message.footer = map,
                 (Section::Sequence, Value::List(_)) | (Section::Value, _) => message.body.is_typed = true,
                 (Section::Data, Value::Binary(_)) | (_, Value::Null) => {}
                 _ => return Err(DecodeError::BadSection),
             }
             if section.is_of_body() {
-                message.body.encoded = &bytes[*body_start.get_or_insert(start)..bytes.len() - rest.len()];
+                message.body.encoded = &bytes[*body_start.get_or_insert(start)..end];
             }
         }
         Ok(message)

@@ -19,6 +19,12 @@ pub enum DecodeError {
     BadCount,
     #[error("a message holds something other than its sections")]
     BadSection,
+    #[error("a message's sections are out of order, or one is repeated")]
+    BadOrder,
+    #[error("a frame holds something other than a performative")]
+    BadPerformative,
+    #[error("values are nested too deeply")]
+    TooDeep,
 }
 
 type Result<T> = std::result::Result<T, DecodeError>;

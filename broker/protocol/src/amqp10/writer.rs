@@ -57,6 +57,20 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// A map's key and value.
+    pub fn entry(&mut self, key: Value<'_>, value: Value<'_>) {
+        self.value(key);
+        self.value(value);
+    }
+
+    /// All of a binary but its `length` bytes, which the caller adds.
+    pub fn begin_binary(&mut self, length: usize) {
+        match u8::try_from(length) {
+            Ok(size) if !self.in_array => self.put(BINARY_8, &[size]),
+            _ => self.put(BINARY_32, &(length as u32).to_be_bytes()),
+        }
+    }
+
     /// Gives the next value a descriptor. In an array, only the first item's counts.
     pub fn describe(&mut self, code: u64) -> &mut Self {
         if !self.in_array || self.count == 0 {

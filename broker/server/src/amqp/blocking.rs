@@ -1,24 +1,13 @@
 //! Holding publishers back: when queues are far behind, and during a memory or disk alarm.
 
-use warren_cluster::contacts::Alarms;
 use warren_core::queue::Reply;
 use warren_protocol::amqp091::method::{BasicPublish, ConnectionBlocked, ConnectionUnblocked};
 use warren_protocol::amqp091::{Frame, FrameKind, MethodId};
 
 use super::connection::Connection;
-use super::limits;
-use super::session::Session;
-use super::wait::Answer;
-
-/// The reason that `connection.blocked` gives, if there is an alarm.
-pub fn alarm_reason(alarms: Alarms) -> Option<&'static str> {
-    match (alarms.memory, alarms.disk) {
-        (false, false) => None,
-        (true, false) => Some("low on memory"),
-        (false, true) => Some("low on disk"),
-        (true, true) => Some("low on disk & memory"),
-    }
-}
+use crate::front::jobs::Answer;
+use crate::front::limits;
+use crate::front::session::Session;
 
 /// Whether the channel that has just handled this frame must wait before its next one.
 pub fn must_pause_after(frame: Frame<'_>, session: &Session) -> bool {

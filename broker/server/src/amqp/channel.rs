@@ -12,16 +12,16 @@ use warren_protocol::amqp091::{Frame, FrameKind, Method, MethodId, ReplyCode};
 
 use super::confirms::Confirms;
 use super::consume::Consumer;
-use super::error::{Error, Result};
 use super::held::Held;
-use super::ledger::Ledger;
-use super::limits;
 use super::publish::Incoming;
-use super::serial::Serial;
-use super::session::Session;
 use super::settle::Unacked;
 use super::transaction::Transaction;
 use super::wait::{Next, Wait};
+use crate::front::error::{Error, Result};
+use crate::front::ledger::Ledger;
+use crate::front::limits;
+use crate::front::serial::Serial;
+use crate::front::session::Session;
 use crate::traffic::{Figure, Tally};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

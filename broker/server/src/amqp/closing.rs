@@ -7,8 +7,8 @@ use warren_protocol::amqp091::MethodId;
 use warren_protocol::amqp091::method::{ConnectionClose, ConnectionCloseOk};
 
 use super::connection::{Connection, Phase};
-use super::error::Error;
-use super::limits;
+use crate::front::error::Error;
+use crate::front::limits;
 
 enum Stage {
     /// The peer is leaving. Frames that it sent before, and that busy channels hold, still count.

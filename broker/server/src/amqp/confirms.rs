@@ -2,7 +2,7 @@
 
 use warren_protocol::amqp091::method::{BasicAck, BasicNack};
 
-use super::ledger::Ledger;
+use crate::front::ledger::Ledger;
 
 /// What one queue did with a message.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use warren_cluster::client::{Event, Request};
+use warren_cluster::client::Event;
 use warren_core::metadata::Metadata;
 use warren_core::queue::{Outcome, Refusal, Reply};
 use warren_protocol::amqp091::method::ChannelOpenOk;
@@ -14,15 +14,15 @@ use super::blocking::must_pause_after;
 use super::channel::{Channel, State};
 use super::closing::Closing;
 use super::confirms::Fate;
-use super::error::{Error, Result};
 use super::handshake::Step;
-use super::limits;
-use super::outbox::Sent;
 use super::publish::return_unroutable;
-use super::registry::Login;
-use super::serial::Serial;
-use super::session::Session;
-use super::wait::{Answer, Next};
+use super::wait::Next;
+use crate::front::error::{Error, Result};
+use crate::front::jobs::Answer;
+use crate::front::limits;
+use crate::front::outbox::Sent;
+use crate::front::serial::Serial;
+use crate::front::session::Session;
 use crate::traffic::Figure;
 
 pub enum Phase {
@@ -36,7 +36,6 @@ pub struct Connection {
     pub session: Session,
     /// By channel number.
     pub channels: Vec<Option<Box<Channel>>>,
-    held_bytes: usize,
     /// Channels that may have confirms to write at the end of the batch.
     confirming: Vec<u16>,
     /// The tickets of channels that wait for [`Next::Room`].
@@ -47,10 +46,6 @@ pub struct Connection {
     pub blocked: bool,
     /// The tickets of channels that wait for the client to read. An alarm does not hold these.
     pub awaiting_output: VecDeque<Serial>,
-    /// Input has stopped at a frame that needs this login counted on the other nodes.
-    pub census: Option<Login>,
-    /// Input has stopped after a login, and nothing may be written for this long.
-    pub login_delay: Option<Duration>,
 }
 
 impl Connection {
@@ -61,14 +56,11 @@ impl Connection {
             phase,
             session,
             channels: Vec::new(),
-            held_bytes: 0,
             confirming: Vec::new(),
             paused: VecDeque::new(),
             throttled: Vec::new(),
             blocked: false,
             awaiting_output: VecDeque::new(),
-            census: None,
-            login_delay: None,
         }
     }
 
@@ -90,7 +82,7 @@ impl Connection {
             Phase::Open => {
                 !self.session.admission.is_waiting()
                     && self.session.outbox.unanswered_bytes() < self.session.admission.window.size()
-                    && self.held_bytes
+                    && self.session.held_bytes
                         < if self.blocked { limits::BLOCKED_HELD_BYTES } else { limits::HELD_BYTES }
                     && !self.session.output_is_full()
             }
@@ -105,7 +97,7 @@ impl Connection {
 
     /// Input that has been read, and has not gone to a queue or a transaction.
     pub fn unfinished_bytes(&self) -> usize {
-        if self.channels_are_live() { self.held_bytes + self.session.unfinished_bytes } else { 0 }
+        if self.channels_are_live() { self.session.held_bytes + self.session.unfinished_bytes } else { 0 }
     }
 
     /// Whether the peer may leave unnoticed unless something is written to it.
@@ -122,9 +114,9 @@ impl Connection {
         loop {
             let handled = bytes.len() - input.len();
             match Frame::split(&mut input, self.session.frame_max) {
-                _ if self.login_delay.is_some() => return handled,
+                _ if self.session.login_delay.is_some() => return handled,
                 Ok(Some(frame)) if let Some(login) = self.census_for(frame) => {
-                    self.census = Some(login);
+                    self.session.census = Some(login);
                     return handled;
                 }
                 Ok(Some(frame)) if frame.channel != 0 && matches!(self.phase, Phase::Open) => {
@@ -172,7 +164,7 @@ impl Connection {
         if channel.wait.is_some() {
             let before = channel.held.len();
             channel.held.push(frame);
-            self.held_bytes += channel.held.len() - before;
+            self.session.held_bytes += channel.held.len() - before;
             return;
         }
         let result = channel.on_frame(frame, &mut self.session);
@@ -249,7 +241,7 @@ impl Connection {
         let mut held = std::mem::take(&mut channel.held);
         self.conclude(number, result);
 
-        self.held_bytes -= held.len();
+        self.session.held_bytes -= held.len();
         while self.channels_are_live() {
             if let Some(Some(channel)) = self.channels.get_mut(usize::from(number)) {
                 // To stop reading is not enough: each held frame may fetch a message.
@@ -259,7 +251,7 @@ impl Connection {
                     self.awaiting_output.push_back(ticket);
                 }
                 if channel.wait.is_some() {
-                    self.held_bytes += held.len();
+                    self.session.held_bytes += held.len();
                     channel.held = held;
                     return;
                 }
@@ -379,12 +371,6 @@ impl Connection {
         if self.session.peer_gone {
             self.session.output.discard();
         }
-    }
-
-    /// The requests of the batch that has finished.
-    pub fn take_requests(&mut self) -> impl Iterator<Item = Request> {
-        let Session { outbox, unanswered_requests, .. } = &mut self.session;
-        outbox.drain().inspect(|request| *unanswered_requests += usize::from(request.ticket.is_some()))
     }
 
     /// Gives back memory that only a busy connection needs.

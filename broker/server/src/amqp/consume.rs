@@ -12,11 +12,14 @@ use warren_protocol::amqp091::{Method, ReplyCode, Table, Value};
 
 use super::channel::Channel;
 use super::consume_stream::{STREAM_ARGUMENTS, refuse_for_stream};
-use super::error::{Error, Result};
-use super::registry::ConsumerRoom;
-use super::session::Session;
-use super::wait::{Answer, Next, count_for_wire};
-use super::{limits, names, reply_to};
+use super::reply_to;
+use super::wait::{Next, count_for_wire};
+use crate::front::error::{Error, Result};
+use crate::front::jobs::Answer;
+use crate::front::limits;
+use crate::front::names;
+use crate::front::registry::ConsumerRoom;
+use crate::front::session::Session;
 
 pub struct Consumer {
     pub queue: Arc<QueueRecord>,

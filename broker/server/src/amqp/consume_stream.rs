@@ -2,44 +2,24 @@
 
 use std::sync::Arc;
 
-use warren_core::ids::{ConsumerId, Millis};
 use warren_core::metadata::QueueRecord;
-use warren_core::policy::parse_age;
 use warren_core::queue::{Op, QueueKind};
 use warren_core::stream::{Filter, StreamOp};
 use warren_protocol::amqp091::{ReplyCode, Table, Value};
 
 use super::channel::Channel;
 use super::consume::Subscription;
-use super::error::{Error, Result};
-use super::limits;
-use super::serial::Serial;
-use super::session::Session;
 use super::wait::Next;
 use crate::broker::streams::Start;
+use crate::front::error::{Error, Result};
+use crate::front::feed::{Form, Position, Reading};
+use crate::front::limits;
+use crate::front::session::Session;
 
 const OFFSET: &str = "x-stream-offset";
 const FILTER: &str = "x-stream-filter";
 const MATCH_UNFILTERED: &str = "x-stream-match-unfiltered";
 pub const STREAM_ARGUMENTS: [&str; 3] = [OFFSET, FILTER, MATCH_UNFILTERED];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Position {
-    At(Start),
-    /// This long before the reading begins.
-    Age(Millis),
-}
-
-/// What a consumer wants of a stream.
-pub struct Reading {
-    /// Answered once the start is known, and before any delivery.
-    pub ticket: Serial,
-    pub consumer: ConsumerId,
-    pub queue: Arc<QueueRecord>,
-    pub position: Position,
-    pub filter: Option<Filter>,
-    pub prefetch: u32,
-}
 
 impl Channel {
     pub fn consume_stream(
@@ -83,7 +63,15 @@ impl Channel {
         // Not waited for: a replica serves readers while the stream has no leader.
         session.outbox.submit(queue.id, Op::Stream(StreamOp::Subscribe { consumer, group: None }), None);
         let ticket = session.serials.next(self.number);
-        session.readings.push(Reading { ticket, consumer, queue, position, filter, prefetch });
+        session.readings.push(Reading {
+            ticket,
+            consumer,
+            queue,
+            position,
+            filter,
+            prefetch,
+            form: Form::Amqp091,
+        });
         self.wait_for(ticket, Some(limits::QUEUE_TIME), Next::Consume { consumer, no_wait }, session);
         Ok(())
     }
@@ -101,10 +89,7 @@ pub fn refuse_for_stream(method: &str, queue: &QueueRecord) -> Result {
 fn position(argument: Option<&Value>) -> Option<Position> {
     let Some(value) = argument else { return Some(Position::At(Start::Next)) };
     Some(Position::At(match (value, value.as_str()) {
-        (_, Some("first")) => Start::First,
-        (_, Some("last")) => Start::Last,
-        (_, Some("next")) => Start::Next,
-        (_, Some(age)) => return parse_age(age).map(Position::Age),
+        (_, Some(name)) => return Position::named(name),
         (Value::Timestamp(seconds), _) => Start::Time(seconds.saturating_mul(1000)),
         _ => Start::Offset(value.as_i64()?.try_into().unwrap_or(0)),
     }))

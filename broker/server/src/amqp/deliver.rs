@@ -8,11 +8,11 @@ use warren_protocol::amqp091::{Properties, Table, write_content};
 
 use super::channel::Channel;
 use super::consume::Get;
-use super::error::Result;
-use super::output::Shipment;
-use super::session::Session;
 use super::settle::Unacked;
 use super::wait::Next;
+use crate::front::error::Result;
+use crate::front::output::Shipment;
+use crate::front::session::Session;
 use crate::traffic::Figure;
 
 impl Channel {
@@ -65,7 +65,8 @@ impl Channel {
         let queue = consumer.queue.id;
         let mut cost = 0;
         for delivery in deliveries {
-            let message = delivery.message.parts();
+            let converted = delivery.message.as_091();
+            let message = converted.parts();
             self.last_delivery_tag += 1;
             let deliver = BasicDeliver {
                 consumer_tag: &consumer.tag,
@@ -88,7 +89,8 @@ impl Channel {
     }
 
     pub fn write_got(&mut self, get: &Get, delivery: &Delivery, message_count: u32, session: &mut Session) {
-        let message = delivery.message.parts();
+        let converted = delivery.message.as_091();
+        let message = converted.parts();
         self.last_delivery_tag += 1;
         let got = BasicGetOk {
             delivery_tag: self.last_delivery_tag,

@@ -10,9 +10,10 @@ use warren_protocol::amqp091::method::{
 use warren_protocol::amqp091::{Method, RawTable, ReplyCode};
 
 use super::channel::Channel;
-use super::error::{Error, Result};
-use super::session::Session;
-use super::{names, reply_to};
+use super::reply_to;
+use crate::front::error::{Error, Result};
+use crate::front::names;
+use crate::front::session::Session;
 
 fn exchange_name(bytes: &[u8]) -> Result<String> {
     let name = names::cleaned("exchange name", bytes)?;

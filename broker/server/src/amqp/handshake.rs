@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use warren_core::metadata::{Metadata, Name};
 use warren_protocol::amqp091::method::{
     ConnectionOpen, ConnectionOpenOk, ConnectionStart, ConnectionStartOk, ConnectionTune, ConnectionTuneOk,
     ConnectionUpdateSecretOk,
@@ -10,10 +9,10 @@ use warren_protocol::amqp091::method::{
 use warren_protocol::amqp091::{LongString, Method, PROTOCOL_HEADER, RawTable, ReplyCode, Table, Value};
 
 use super::connection::{Connection, Phase};
-use super::error::{Error, Result};
-use super::limits;
 use crate::COMPATIBLE_VERSION;
-use crate::logins::Attempt;
+use crate::front::certificate_login;
+use crate::front::error::{Error, Result};
+use crate::front::limits;
 
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
@@ -66,37 +65,6 @@ pub fn credentials<'a>(mechanism: &[u8], response: &'a [u8]) -> Result<Option<(&
             format!("unknown authentication mechanism '{}'", other.escape_ascii()),
         )),
     }
-}
-
-/// SASL EXTERNAL, for a client whose verified certificate has this name.
-pub fn certificate_login(metadata: &Metadata, name: &str, on_loopback: bool) -> Option<Name> {
-    let user = metadata.user(name).filter(|_| on_loopback || !metadata.is_loopback_only(name));
-    if user.is_none() {
-        tracing::warn!(?name, "login refused: the certificate names no user who may connect from there");
-    }
-    user.map(|user| user.name.clone())
-}
-
-fn password_login(
-    metadata: &Metadata,
-    credentials: Option<(&[u8], &[u8])>,
-    on_loopback: bool,
-) -> Option<Name> {
-    let known =
-        credentials.and_then(|(name, password)| Some((metadata.user(str::from_utf8(name).ok()?)?, password)));
-    let Some((user, password)) = known.map(|(user, password)| (&user.name, password)) else {
-        // The name is left out: it may be a password in the wrong field.
-        tracing::warn!("login refused: unknown user");
-        return None;
-    };
-    if metadata.authenticate(user, password, on_loopback, crate::system::now()).is_some() {
-        return Some(user.clone());
-    }
-    match !on_loopback && metadata.is_loopback_only(user) {
-        true => tracing::warn!(?user, "login refused: this user may connect from loopback only"),
-        false => tracing::warn!(?user, "login refused: wrong password"),
-    }
-    None
 }
 
 /// The value that the client chose. 0 asks for no limit, and gets ours.
@@ -175,22 +143,12 @@ impl Connection {
         peer.cancel_notify = can("consumer_cancel_notify");
         peer.blocked_notify = can("connection.blocked");
 
-        let metadata = &self.session.metadata;
         let user = match (method.mechanism, &peer.certified_user) {
             (b"EXTERNAL", None) if let Some(name) = &peer.link_user => {
-                metadata.acting_user(name).map(|user| user.name.clone())
+                self.session.metadata.acting_user(name).map(|user| user.name.clone())
             }
-            (b"EXTERNAL", Some(name)) => certificate_login(metadata, name, peer.on_loopback),
-            _ => {
-                let credentials = credentials(method.mechanism, method.response.0)?;
-                let found = password_login(metadata, credentials, peer.on_loopback);
-                if let Some((from, (user, password))) = peer.address.zip(credentials) {
-                    let attempt = Attempt { from, user, password, is_right: found.is_some() };
-                    let delay = self.session.registration.logins().delay(&attempt, self.session.now);
-                    self.login_delay = Some(delay).filter(|delay| !delay.is_zero());
-                }
-                found
-            }
+            (b"EXTERNAL", Some(name)) => certificate_login(&self.session.metadata, name, peer.on_loopback),
+            _ => self.session.try_password(credentials(method.mechanism, method.response.0)?),
         };
         self.session.registration.logins().count("amqp091", user.is_some());
         let Some(user) = user else {
@@ -206,6 +164,7 @@ impl Connection {
         };
         self.session.registration.keep_properties(&properties)?;
         self.session.login.user = user;
+        let peer = &mut self.session.peer;
         (peer.mechanism, peer.properties) = (method.mechanism.escape_ascii().to_string(), properties);
         let offer = self.session.node.tuning;
         let tune = ConnectionTune {
@@ -231,22 +190,8 @@ impl Connection {
     }
 
     fn open(&mut self, method: ConnectionOpen<'_>) -> Result {
-        let session = &mut self.session;
-        let Some(vhost) =
-            str::from_utf8(method.virtual_host).ok().and_then(|name| session.metadata.vhost(name))
-        else {
-            let name = String::from_utf8_lossy(method.virtual_host);
-            return Err(Error::new(ReplyCode::NotAllowed, format!("vhost {name} not found")));
-        };
-        if session.metadata.permission(&vhost.name, &session.login.user).is_none() {
-            let detail =
-                format!("access to vhost '{}' refused for user '{}'", vhost.name, session.login.user);
-            return Err(Error::new(ReplyCode::NotAllowed, detail));
-        }
-        session.login.vhost = vhost.name.clone();
-        session.registration.admit(&session.login, &session.metadata)?;
-        tracing::debug!(user = ?session.login.user, vhost = ?session.login.vhost, "connection opened");
-        ConnectionOpenOk {}.encode(0, session.out());
+        self.session.enter_vhost(method.virtual_host)?;
+        ConnectionOpenOk {}.encode(0, self.session.out());
         self.phase = Phase::Open;
         Ok(())
     }

@@ -11,10 +11,11 @@ use warren_protocol::amqp091::{
 
 use super::channel::Channel;
 use super::confirms::{Confirms, Fate};
-use super::error::{Error, Result};
-use super::serial::Serial;
-use super::session::Session;
-use super::{limits, reply_to};
+use super::reply_to;
+use crate::front::error::{Error, Result};
+use crate::front::limits;
+use crate::front::serial::Serial;
+use crate::front::session::Session;
 use crate::traffic::Figure;
 
 /// Larger properties count as part of an unfinished message, and their buffer is not used again.
@@ -169,13 +170,13 @@ impl Channel {
 
         let mut hidden_keys = Vec::new();
         if copies.cc.is_empty() && copies.bcc.is_none() {
-            session.route(exchange, &[routing_key], &properties)?;
+            session.route(exchange, &[routing_key], &|| properties)?;
         } else {
-            session.route(exchange, &copies.with(routing_key), &properties)?;
+            session.route(exchange, &copies.with(routing_key), &|| properties)?;
             hidden_keys = join_keys(copies.bcc.as_deref().unwrap_or_default());
         }
         if let Some(user_id) = properties.user_id {
-            check_user_id(user_id, session)?;
+            session.check_user_id(user_id)?;
         }
 
         let wants_direct_reply = properties.reply_to == Some(reply_to::PSEUDO_QUEUE.as_bytes());
@@ -312,17 +313,4 @@ pub fn parse_expiration(text: &[u8]) -> Result<Millis> {
         Some(millis) => return Ok(millis as Millis),
     };
     Err(Error::precondition(format!("invalid expiration '{}': {problem}", String::from_utf8_lossy(text))))
-}
-
-pub fn check_user_id(claimed: &[u8], session: &Session) -> Result {
-    let user = &session.login.user;
-    if claimed == user.as_bytes()
-        || session.metadata.acting_user(user).is_some_and(|user| user.has_tag("impersonator"))
-    {
-        return Ok(());
-    }
-    let claimed = String::from_utf8_lossy(claimed);
-    Err(Error::precondition(format!(
-        "user_id property set to '{claimed}' but authenticated user was '{user}'"
-    )))
 }

@@ -12,10 +12,11 @@ use warren_protocol::amqp091::{Method, ReplyCode};
 
 use super::channel::Channel;
 use super::consume_stream::refuse_for_stream;
-use super::error::{Error, Result};
-use super::session::{Job, Session};
+use super::reply_to;
 use super::wait::{Next, count_for_wire};
-use super::{names, reply_to};
+use crate::front::error::{Error, Result};
+use crate::front::names;
+use crate::front::session::{Job, Session};
 use crate::system;
 use crate::traffic::Figure;
 

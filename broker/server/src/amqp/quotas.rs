@@ -3,8 +3,6 @@
 //! A channel that is too fast waits. When there is no room, a channel with confirms gets nacks, so
 //! that the connection's consumers go on. Any other waits, as it could not be told of a loss.
 
-use std::sync::Arc;
-
 use warren_core::metadata::Limit;
 use warren_core::queue::Reply;
 use warren_protocol::amqp091::method::BasicPublish;
@@ -12,51 +10,9 @@ use warren_protocol::amqp091::{Frame, FrameKind, MethodId};
 
 use super::channel::Channel;
 use super::connection::Connection;
-use super::session::Session;
-use super::wait::Answer;
-use crate::quota::{Meter, Verdict};
-
-#[derive(Default)]
-pub struct Quota {
-    meter: Option<Arc<Meter>>,
-    /// Of the snapshot that the meter is from.
-    epoch: u64,
-    /// A message was nacked, and there has been no room since.
-    has_refused: bool,
-    /// What holds the connection's publishers.
-    cause: Option<Limit>,
-}
-
-impl Session {
-    fn meter(&mut self) -> Option<&Arc<Meter>> {
-        if self.quota.epoch != self.epoch {
-            self.quota.meter = self.registration.meters().of(&self.login.vhost, &self.metadata);
-            self.quota.epoch = self.epoch;
-        }
-        self.quota.meter.as_ref()
-    }
-
-    /// Also sees to it that the connection looks again, unless it is `Go`.
-    fn quota_verdict(&mut self) -> Verdict {
-        let now = self.now;
-        let verdict = self.meter().map_or(Verdict::Go, |meter| meter.verdict(now));
-        if let Some(pause) = verdict.retry_after() {
-            self.wake_after(pause);
-        }
-        verdict
-    }
-
-    /// Counts a message toward the quotas. False means that it must be nacked instead.
-    pub fn charge(&mut self, stored_bytes: usize, can_nack: bool) -> bool {
-        let Some(meter) = self.meter() else { return true };
-        if can_nack && meter.is_exhausted() {
-            self.quota.has_refused = true;
-            return false;
-        }
-        meter.charge(1, stored_bytes as u64);
-        true
-    }
-}
+use crate::front::jobs::Answer;
+use crate::front::session::Session;
+use crate::quota::Verdict;
 
 impl Channel {
     /// Whether the frame that it has just handled starts a message that must wait.

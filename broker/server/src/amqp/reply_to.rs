@@ -9,10 +9,11 @@ use warren_protocol::amqp091::Table;
 
 use super::channel::Channel;
 use super::consume::Subscription;
-use super::error::{Error, Result};
-use super::session::{Job, Session};
 use super::wait::Next;
-use super::{limits, names};
+use crate::front::error::{Error, Result};
+use crate::front::limits;
+use crate::front::names;
+use crate::front::session::{Job, Session};
 
 pub const PSEUDO_QUEUE: &str = "amq.rabbitmq.reply-to";
 
@@ -28,6 +29,21 @@ pub fn check_address(name: &str, session: &Session) -> Result {
     Err(Resource::queue(&session.login.vhost, name).not_found().into())
 }
 
+/// Of a new address. It needs no permission.
+pub fn declaration(session: &mut Session) -> Result<QueueDeclaration> {
+    let name = names::generate(&format!("{PSEUDO_QUEUE}.g1"))?;
+    session.note_exclusive(&name);
+    Ok(QueueDeclaration {
+        durable: false,
+        auto_delete: true,
+        exclusive: session.owner(),
+        server_named: true,
+        arguments: Table::new()
+            .with("x-max-length-bytes", (session.node.max_message_bytes + limits::REPLY_BYTES) as i64),
+        ..QueueDeclaration::new(&*session.login.vhost, name, (session.node.site)())
+    })
+}
+
 impl Channel {
     pub fn consume_replies(&mut self, subscription: Subscription, session: &mut Session) -> Result {
         if !subscription.auto_ack {
@@ -36,17 +52,7 @@ impl Channel {
         if self.reply_address.is_some() {
             return Err(Error::precondition("reply consumer already set"));
         }
-        let name = names::generate(&format!("{PSEUDO_QUEUE}.g1"))?;
-        session.note_exclusive(&name);
-        let command = Command::DeclareQueue(QueueDeclaration {
-            durable: false,
-            auto_delete: true,
-            exclusive: session.owner(),
-            server_named: true,
-            arguments: Table::new()
-                .with("x-max-length-bytes", (session.node.max_message_bytes + limits::REPLY_BYTES) as i64),
-            ..QueueDeclaration::new(&*session.login.vhost, name, (session.node.site)())
-        });
+        let command = Command::DeclareQueue(declaration(session)?);
         self.start(Job::change(command), Next::ReplyQueue(subscription), session)
     }
 

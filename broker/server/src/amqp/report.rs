@@ -2,27 +2,11 @@
 
 use super::channel::{Channel, State};
 use super::connection::Connection;
-use crate::directory::{Activity, ChannelReport, ConsumerDetails, ConsumerReport, Ends, Profile, Protocol};
+use crate::directory::{Activity, ChannelReport, ConsumerDetails, ConsumerReport};
 use crate::system;
 use crate::traffic::Octets;
 
 impl Connection {
-    /// Call it once, when the connection has opened.
-    pub fn take_profile(&mut self, ends: Ends) -> Profile {
-        let session = &mut self.session;
-        Profile {
-            protocol: Protocol::Amqp091,
-            ends,
-            login: session.login.clone(),
-            mechanism: std::mem::take(&mut session.peer.mechanism),
-            client_properties: std::mem::take(&mut session.peer.properties),
-            frame_max: session.frame_max,
-            channel_max: session.channel_max,
-            heartbeat: session.heartbeat,
-            connected_at: system::now(),
-        }
-    }
-
     pub fn activity(&self, octets: &Octets) -> Activity {
         let consumers = self.channels.iter().flatten().flat_map(|channel| {
             channel.consumers.iter().map(|(&id, consumer)| ConsumerReport {
@@ -42,6 +26,7 @@ impl Connection {
             octets: octets.measured(system::now()),
             channels: self.session.registration.channels(),
             publishers: Vec::new(),
+            sessions: Vec::new(),
             consumers: consumers.collect(),
             channel_reports: self
                 .channels

@@ -5,8 +5,8 @@ use warren_core::queue::Outcome;
 use warren_protocol::amqp091::ReplyCode;
 
 use super::channel::Channel;
-use super::error::{Error, Result};
-use super::session::Session;
+use crate::front::error::{Error, Result};
+use crate::front::session::Session;
 use crate::traffic::Figure;
 
 /// What a delivery tag stands for.

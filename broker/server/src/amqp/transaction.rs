@@ -10,14 +10,14 @@ use warren_protocol::amqp091::Method;
 use warren_protocol::amqp091::method::{TxCommitOk, TxRollbackOk, TxSelectOk};
 
 use super::channel::Channel;
-use super::error::{Error, Result};
-use super::limits;
-use super::outbox::publish_cost;
 use super::publish::Publication;
-use super::session::Session;
 use super::settle::Unacked;
 use super::wait::Next;
 use crate::budget::Share;
+use crate::front::error::{Error, Result};
+use crate::front::limits;
+use crate::front::outbox::publish_cost;
+use crate::front::session::Session;
 
 struct Publish {
     message: Message,

@@ -13,18 +13,12 @@ use warren_protocol::amqp091::method::QueuePurgeOk;
 
 use super::channel::Channel;
 use super::consume::{Get, Subscription};
-use super::error::{Error, Result};
-use super::limits;
 use super::queues::Declare;
-use super::serial::Serial;
-use super::session::{Job, Session};
-use crate::broker::ChangeError;
-
-pub enum Answer {
-    /// From a queue, or from deleting one.
-    Queue(Reply),
-    Change(std::result::Result<Outcome, ChangeError>),
-}
+use crate::front::error::{Error, Result};
+use crate::front::jobs::Answer;
+use crate::front::limits;
+use crate::front::serial::Serial;
+use crate::front::session::{Job, Session};
 
 pub enum Next {
     /// Sends this, if anything, once the change is made.
@@ -83,8 +77,7 @@ impl Channel {
 
     pub fn start(&mut self, job: Job, next: Next, session: &mut Session) -> Result {
         let ticket = session.serials.next(self.number);
-        session.jobs.push((ticket, job));
-        session.unanswered_jobs += 1;
+        session.start(ticket, job);
         self.wait_for(ticket, None, next, session);
         Ok(())
     }
@@ -114,6 +107,8 @@ impl Channel {
         match answer {
             Answer::Queue(reply) => self.after_reply(wait.next, reply, session),
             Answer::Change(result) => self.after_change(wait.next, result?, session),
+            // No channel asks for that.
+            Answer::Leader(_) => Ok(()),
         }
     }
 

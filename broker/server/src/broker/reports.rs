@@ -9,8 +9,8 @@ use warren_core::ids::{Millis, NodeId, QueueId};
 use warren_core::trend::{Measured, RATE_SPAN};
 
 use super::Broker;
-use crate::amqp::{Login, Usage};
 use crate::entrance::Listeners;
+use crate::front::{Login, Usage};
 use crate::peers::{Answer, Call};
 use crate::quota::QuotaUse;
 use crate::stream::Endpoint;

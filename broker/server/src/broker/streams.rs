@@ -276,25 +276,36 @@ impl StreamReader {
         self.last_chunk
     }
 
+    /// Of the first chunk that has not been read or skipped.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
     /// Waits for at least one chunk, of which the first may begin before the reader's offset. Cancel-safe.
     pub async fn next(&mut self, max_chunks: usize) -> Result<Vec<Chunk>, ReadError> {
         loop {
-            let reading = self.reading.get_or_insert_with(|| {
-                let (broker, queue, mut line) = (self.broker.clone(), self.queue, self.line.take());
-                let lookup = Lookup::Read { offset: self.offset, max_chunks, filter: self.filter.clone() };
-                Box::pin(async move { (broker.look_up(queue, &lookup, &mut line).await, line) })
-            });
-            let (found, line) = reading.await;
-            (self.reading, self.line) = (None, line);
-            let Finding { bounds, offset, mut records } = found?;
-            // A cancelled call may have asked for more.
-            let surplus = records.drain(records.len().min(max_chunks.max(1))..).next();
-            self.offset = surplus.map_or(offset, |record| record.chunk().first_offset());
-            self.last_chunk = bounds.last_chunk;
-            if !records.is_empty() {
-                return Ok(records.into_iter().map(Record::into_chunk).collect());
+            let chunks = self.step(max_chunks).await?;
+            if !chunks.is_empty() {
+                return Ok(chunks);
             }
             tokio::task::yield_now().await;
         }
+    }
+
+    /// The same, but it may give nothing: when the filter has skipped all, or the log has not grown for a while.
+    pub async fn step(&mut self, max_chunks: usize) -> Result<Vec<Chunk>, ReadError> {
+        let reading = self.reading.get_or_insert_with(|| {
+            let (broker, queue, mut line) = (self.broker.clone(), self.queue, self.line.take());
+            let lookup = Lookup::Read { offset: self.offset, max_chunks, filter: self.filter.clone() };
+            Box::pin(async move { (broker.look_up(queue, &lookup, &mut line).await, line) })
+        });
+        let (found, line) = reading.await;
+        (self.reading, self.line) = (None, line);
+        let Finding { bounds, offset, mut records } = found?;
+        // A cancelled call may have asked for more.
+        let surplus = records.drain(records.len().min(max_chunks.max(1))..).next();
+        self.offset = surplus.map_or(offset, |record| record.chunk().first_offset());
+        self.last_chunk = bounds.last_chunk;
+        Ok(records.into_iter().map(Record::into_chunk).collect())
     }
 }

@@ -70,6 +70,11 @@ impl Config {
             .all(|setting| setting.is_none())
     }
 
+    /// It is also where an AMQP 1.0 client that names no vhost goes.
+    pub(crate) fn default_vhost(&self) -> &str {
+        self.first_boot.default_vhost.as_deref().unwrap_or("/")
+    }
+
     pub(crate) fn first_user(&self) -> FirstUser {
         let settings = &self.first_boot;
         let or = |setting: &Option<String>, default: &str| setting.as_deref().unwrap_or(default).to_owned();

@@ -106,7 +106,9 @@ impl Layers {
                 .add(variable, value)
                 .map_err(|error| anyhow!("{}", origin.remark(error.to_string())))?
             {
-                true if *variable == PASSWORD => findings.applied.push(format!("{variable}=(hidden)")),
+                true if variable.ends_with("_PASSWORD") => {
+                    findings.applied.push(format!("{variable}=(hidden)"))
+                }
                 true => findings.applied.push(format!("{variable}={value}")),
                 false => {
                     findings.ignored.push(origin.remark("a flag or a variable overrules it").to_string())

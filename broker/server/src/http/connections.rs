@@ -66,6 +66,15 @@ pub async fn one(call: &Call, selection: Selection, name: &str) -> Answer {
     }
 }
 
+pub async fn sessions(call: &Call, name: &str) -> Answer {
+    call.expect(Verb::Get)?;
+    let (_, ConnectionReport { profile, activity, .. }) = named(call, Selection::default(), name).await?;
+    match profile.protocol {
+        Protocol::Amqp10 => reply(json!(activity.sessions)),
+        _ => Err(ApiError::bad_request("only an AMQP 1.0 connection has sessions")),
+    }
+}
+
 pub async fn of_user(call: &Call, user: &str) -> Answer {
     check_oversight(call, user)?;
     let selection = Selection { user: Some(user.into()), ..Selection::default() };
@@ -130,6 +139,7 @@ fn show(call: &Call, found @ (_, ConnectionReport { profile, activity, .. }): &F
     }
     let protocol = match profile.protocol {
         Protocol::Amqp091 => "AMQP 0-9-1",
+        Protocol::Amqp10 => "AMQP 1-0",
         Protocol::Stream => "stream",
     };
     let more = json!({

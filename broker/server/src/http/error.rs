@@ -7,8 +7,8 @@ use warren_api::ErrorBody;
 use warren_core::metadata::{ErrorKind, MetadataError, Resource};
 use warren_core::queue::Refusal;
 
-use crate::amqp;
 use crate::broker::ChangeError;
+use crate::front;
 
 const NO_ROUTE: &str = "no_such_route";
 
@@ -146,8 +146,8 @@ impl From<MetadataError> for ApiError {
 }
 
 /// A message that a channel would refuse too.
-impl From<amqp::Error> for ApiError {
-    fn from(error: amqp::Error) -> Self {
+impl From<front::Error> for ApiError {
+    fn from(error: front::Error) -> Self {
         Self::bad_request(error.text)
     }
 }

@@ -108,7 +108,7 @@ fn protocol_listener(call: &Call, wanted: &str) -> Answer {
 
 fn listener_for(protocol: &str) -> &str {
     match protocol.replace(['.', '-', '_'], "").as_str() {
-        "amqp091" => "amqp",
+        "amqp091" | "amqp10" => "amqp",
         "amqps" => "amqp/ssl",
         "streams" => "stream",
         "streams/ssl" => "stream/ssl",

@@ -52,6 +52,7 @@ impl Tray {
     }
 
     fn add(&mut self, message: &Message, history: History, more: Value) {
+        let message = message.as_091();
         let parts = message.parts();
         let counted = with_counts(parts.properties, history);
         let properties =

@@ -264,6 +264,7 @@ async fn route(call: &Call, path: &[&str]) -> Answer {
         ["vhosts", vhost, "connections"] => connections::list(call, None, Some(vhost)).await,
         ["connections", name] => connections::one(call, Selection::default(), name).await,
         ["connections", "username", user] => connections::of_user(call, user).await,
+        ["connections", name, "sessions"] => connections::sessions(call, name).await,
         ["connections", name, "channels"] => channels::of_connection(call, name).await,
         ["channels"] => channels::list(call, None).await,
         ["vhosts", vhost, "channels"] => channels::list(call, Some(vhost)).await,

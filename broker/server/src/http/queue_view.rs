@@ -17,8 +17,8 @@ use warren_core::trend::Measured;
 use super::call::Call;
 use super::json::{extend, from_field, from_table, with_owner};
 use super::rates;
-use crate::amqp::Declared;
 use crate::broker::Broker;
+use crate::front::Declared;
 use crate::peers;
 
 const ELECTION_WAIT: Duration = Duration::from_secs(2);

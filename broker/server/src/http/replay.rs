@@ -62,6 +62,7 @@ impl Filter {
 
     /// One that this batch has replayed, and that has died again, is left alone: the replay would never end.
     fn death_of(&self, message: &Message, batch: &str) -> Option<Death> {
+        let message = message.as_091();
         let parts = message.parts();
         let (death, headers) = (Death::of(&parts)?, Properties::decode(parts.properties).ok()?.headers?);
         let header = |name: &str| headers.get(name)?.to_value().ok();

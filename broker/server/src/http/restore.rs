@@ -8,10 +8,12 @@ use futures::future::join_all;
 use warren_core::backup::{
     BackupId, Check, Fill, Filled, Imported, MAX_AT_ONCE, PAGE_BYTES, Piece, QueueName, Vacancy,
 };
+use warren_core::message::Parts;
 use warren_core::metadata::bounds::MAX_NAME_BYTES;
 use warren_core::metadata::{Command, Definition, ErrorKind, Limit, Outcome, QueueRecord};
 use warren_core::queue::{Op, QueueKind, Refusal, Reply, Restore};
 use warren_core::roster::Site;
+use warren_protocol::amqp10::Sections;
 use warren_protocol::amqp091::Properties;
 
 use super::auth::{Caller, Role};
@@ -203,7 +205,11 @@ async fn fill(call: &Call, Fill { queue: name, mut restore }: Fill) -> Result<Fi
 /// What publishing would have checked, and consumers rely on.
 fn is_well_formed(piece: &Piece) -> bool {
     match piece {
-        Piece::Message { message, .. } => Properties::decode(message.parts().properties).is_ok(),
+        Piece::Message { message, .. } => {
+            let Parts { properties, amqp10_head, body, .. } = message.parts();
+            let has_sections = |head| Sections::decode_strictly(&[head, body].concat()).is_ok();
+            Properties::decode(properties).is_ok() && amqp10_head.is_none_or(has_sections)
+        }
         Piece::Chunk(record) => {
             record.chunk().entries().map(|entry| u64::from(entry.records())).sum::<u64>() == piece.messages()
         }

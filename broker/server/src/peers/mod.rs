@@ -23,10 +23,10 @@ use warren_core::trend::Measured;
 pub use inbound::{Doors, serve};
 pub use outbound::Haste;
 
-use crate::amqp::{Declared, Login, Usage};
 use crate::broker::NodeReport;
 use crate::broker::streams::{Finding, Lookup};
 use crate::directory::{ConnectionReport, Selection};
+use crate::front::{Declared, Login, Usage};
 use crate::runtime::Runtime;
 use handshake::Purpose;
 use outbound::Outbound;

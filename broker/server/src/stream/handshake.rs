@@ -10,8 +10,9 @@ use warren_protocol::amqp091::Table;
 use warren_protocol::stream::{Body, ClientFrame, Code, Correlation, Request, Secret, ServerFrame};
 
 use super::{Node, limits};
-use crate::amqp::{self, Login, Registration};
+use crate::amqp;
 use crate::directory::{Ends, Profile, Protocol};
+use crate::front::{self, Login, Registration};
 use crate::logins::Attempt;
 use crate::system;
 use crate::tls::Socket;
@@ -193,7 +194,7 @@ impl<'a> Handshake<'a> {
                 let (metadata, ends) = (self.node.broker.metadata(), self.profile.ends);
                 let user = match (mechanism, &self.certified_user) {
                     ("EXTERNAL", Some(name)) => {
-                        amqp::certificate_login(&metadata, name, ends.peer.ip().is_loopback())
+                        front::certificate_login(&metadata, name, ends.peer.ip().is_loopback())
                             .ok_or(Code::AuthenticationFailure)
                     }
                     _ => authenticate(&metadata, mechanism, response, ends),

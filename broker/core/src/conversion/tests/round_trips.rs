@@ -13,6 +13,7 @@ use crate::message::{PackBuilder, Parts};
 const PARTS: Parts<'static> = Parts {
     priority: None,
     ttl: None,
+    amqp10_head: None,
     failures: 0,
     dead_lettered: false,
     hidden_keys: b"",

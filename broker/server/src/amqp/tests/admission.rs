@@ -11,7 +11,11 @@ impl Rig {
 
     fn collect_permit(&mut self) {
         let permit = self.connection.session.admission.granted().now_or_never().flatten().unwrap();
-        self.step(|connection| connection.on_admitted(permit));
+        self.step(|connection| {
+            for ticket in connection.session.on_admitted(permit) {
+                connection.on_answer(ticket, Answer::Queue(Reply::Done));
+            }
+        });
     }
 }
 

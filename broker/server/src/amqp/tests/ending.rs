@@ -2,7 +2,7 @@ use warren_protocol::amqp091::ReplyCode;
 
 use super::*;
 use crate::amqp::channel::State;
-use crate::amqp::error::Error;
+use crate::front::error::Error;
 
 #[test]
 fn close_ok_follows_the_queues_answers_or_a_time_limit() {

@@ -24,11 +24,11 @@ use warren_protocol::amqp091::{
 };
 
 use super::connection::Connection;
-use super::limits;
-use super::registry::Registry;
-use super::session::{Job, Node, Session};
-use super::wait::Answer;
 use crate::broker::ChangeError;
+use crate::front::jobs::Answer;
+use crate::front::limits;
+use crate::front::registry::Registry;
+use crate::front::session::{Job, Node, Session};
 
 /// A connection that is logged in as `guest`, with channels 1 and 2 open, on a node with the queues `a` and `b`.
 struct Rig {
@@ -54,6 +54,8 @@ impl Rig {
             memory: Arc::new(crate::memory::Memory::new(1 << 30, 1 << 20, 1 << 20, &std::env::temp_dir())),
             site: Box::new(site),
             cluster_name: Box::new(String::new),
+            default_vhost: "/".into(),
+            anonymous: None,
             purge_needs_configure: false,
             exchange_traffic: Default::default(),
         };
@@ -106,7 +108,7 @@ impl Rig {
             self.connection.on_deadline();
         }
         self.connection.finish_batch();
-        self.requests.extend(self.connection.take_requests());
+        self.requests.extend(self.connection.session.take_requests());
     }
 
     fn pass(&mut self, time: Duration) {

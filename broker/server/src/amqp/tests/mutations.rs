@@ -73,6 +73,7 @@ fn answer_all(rig: &mut Rig) {
             let answer = match job {
                 Job::Change(command) => rig.apply(*command),
                 Job::DeleteQueue { .. } => Answer::Queue(Reply::Removed(0)),
+                Job::FindLeader(_) => Answer::Leader(None),
             };
             rig.step(|connection| connection.on_job_done(ticket, answer));
         }

@@ -118,7 +118,7 @@ impl Dialler {
             let (ours, theirs) = tokio::io::duplex(PIPE_BYTES);
             let user = access::local_user(endpoint, uri).to_owned();
             let voucher = uri.password.is_none().then(|| Box::new(InProcess { user }));
-            crate::amqp::serve_link(Socket::Link(theirs, voucher), next_address(), &self.broker);
+            crate::front::serve_link(Socket::Link(theirs, voucher), next_address(), &self.broker);
             return Ok(Box::new(ours));
         };
         let socket = TcpStream::connect((host.as_str(), uri.port)).await?;

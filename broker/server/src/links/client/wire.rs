@@ -6,7 +6,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, Wr
 use warren_protocol::amqp091::{Frame, HEARTBEAT};
 
 use super::{Failure, Result};
-use crate::amqp::{Heartbeats, Verdict};
+use crate::front::{Heartbeats, Verdict};
 
 pub const FRAME_MAX: u32 = 128 * 1024;
 const READ_BYTES: usize = 32 * 1024;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 /// Two whole intervals.
-const SILENT_TICKS: u8 = 4;
+pub const SILENT_TICKS: u32 = 4;
 
 pub enum Verdict {
     Fine,
@@ -17,7 +17,7 @@ pub struct Heartbeats {
     next_tick: Option<Instant>,
     heard: bool,
     spoke: bool,
-    silent_ticks: u8,
+    silent_ticks: u32,
 }
 
 impl Heartbeats {
@@ -35,6 +35,11 @@ impl Heartbeats {
     }
 
     pub fn check(&mut self, now: Instant, interval: Duration) -> Verdict {
+        self.check_allowing(now, interval, SILENT_TICKS)
+    }
+
+    /// For a peer that need not speak as often as it wants to hear.
+    pub fn check_allowing(&mut self, now: Instant, interval: Duration, silent_ticks: u32) -> Verdict {
         // The interval may have shrunk.
         let latest = now + interval / 2;
         if *self.next_tick.insert(self.next_tick.map_or(latest, |tick| tick.min(latest))) > now {
@@ -44,7 +49,7 @@ impl Heartbeats {
         self.silent_ticks =
             if std::mem::take(&mut self.heard) { 0 } else { self.silent_ticks.saturating_add(1) };
         match std::mem::take(&mut self.spoke) {
-            _ if self.silent_ticks >= SILENT_TICKS => Verdict::PeerIsDead,
+            _ if self.silent_ticks >= silent_ticks => Verdict::PeerIsDead,
             true => Verdict::Fine,
             false => Verdict::SendHeartbeat,
         }

@@ -1,9 +1,10 @@
-//! What the channels of one connection share.
+//! What the channels, or the AMQP 1.0 sessions, of one connection share.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use warren_cluster::client::Request;
 use warren_core::access::Access;
 use warren_core::ids::{ClientId, ConsumerId, Incarnation, Millis, QueueId};
 use warren_core::metadata::{Command, Exchange, Metadata, MetadataError, Outcome, Resource};
@@ -11,11 +12,11 @@ use warren_core::roster::Site;
 use warren_protocol::amqp091::{Properties, ReplyCode, Table};
 
 use super::admission::Admission;
-use super::consume_stream::Reading;
 use super::error::{Error, Result};
+use super::feed::Reading;
 use super::outbox::Outbox;
 use super::output::Output;
-use super::quotas::Quota;
+use super::quota::Quota;
 use super::registry::{Login, Registration};
 use super::serial::{Serial, Serials};
 use super::{limits, names};
@@ -36,6 +37,9 @@ pub struct Node {
     pub memory: Arc<Memory>,
     pub site: Box<dyn Fn() -> Site + Send + Sync>,
     pub cluster_name: Box<dyn Fn() -> String + Send + Sync>,
+    pub default_vhost: String,
+    /// The user and the password that SASL ANONYMOUS stands for.
+    pub anonymous: Option<(String, String)>,
     pub purge_needs_configure: bool,
     pub exchange_traffic: ExchangeTraffic,
 }
@@ -58,6 +62,7 @@ pub struct Peer {
 pub enum Job {
     Change(Box<Command>),
     DeleteQueue { queue: QueueId, if_empty: bool, if_unused: bool },
+    FindLeader(QueueId),
 }
 
 impl Job {
@@ -87,6 +92,12 @@ pub struct Session {
     pub quota: Quota,
     pub admission: Admission,
     pub peer_gone: bool,
+    /// Input has stopped at a frame that needs this login counted on the other nodes.
+    pub census: Option<Login>,
+    /// Input has stopped after a login, and nothing may be written for this long.
+    pub login_delay: Option<Duration>,
+    /// Of frames that wait to be handled.
+    pub held_bytes: usize,
 
     pub output: Output,
     pub outbox: Outbox,
@@ -138,6 +149,9 @@ impl Session {
             alarm: None,
             quota: Quota::default(),
             peer_gone: false,
+            census: None,
+            login_delay: None,
+            held_bytes: 0,
             output: Output::default(),
             outbox: Outbox::default(),
             jobs: Vec::new(),
@@ -190,6 +204,17 @@ impl Session {
         std::mem::take(&mut self.counts)
     }
 
+    /// The requests of the batch that has finished.
+    pub fn take_requests(&mut self) -> impl Iterator<Item = Request> {
+        let Self { outbox, unanswered_requests, .. } = self;
+        outbox.drain().inspect(|request| *unanswered_requests += usize::from(request.ticket.is_some()))
+    }
+
+    pub fn start(&mut self, ticket: Serial, job: Job) {
+        self.jobs.push((ticket, job));
+        self.unanswered_jobs += 1;
+    }
+
     pub fn wake_after(&mut self, delay: Duration) -> Instant {
         let deadline = self.now + delay;
         self.wake_at = Some(self.wake_at.map_or(deadline, |earlier| earlier.min(deadline)));
@@ -220,22 +245,31 @@ impl Session {
     }
 
     /// Replaces [`Session::routes`] with the queues that a message goes to, if the user may publish it.
-    pub fn route(&mut self, exchange: &[u8], keys: &[&[u8]], properties: &Properties<'_>) -> Result {
-        let position = match self.writable.iter().position(|(known, _)| known.name.as_bytes() == exchange) {
-            Some(position) => position,
-            None => self.remember_writable(exchange)?,
-        };
+    pub fn route<'m>(
+        &mut self,
+        exchange: &[u8],
+        keys: &[&[u8]],
+        properties: &dyn Fn() -> Properties<'m>,
+    ) -> Result {
+        let position = self.find_writable(exchange)?;
         let ((exchange, counter), Login { user, vhost }) = (&mut self.writable[position], &self.login);
         for key in keys {
             self.metadata.check_topic_access(user, Access::Write, vhost, exchange, key)?;
         }
         let vhost = self.metadata.vhost(vhost).ok_or_else(|| MetadataError::no_vhost(vhost))?;
-        vhost.route(exchange, keys, properties, &mut self.routes);
+        vhost.route_lazily(exchange, keys, properties, &mut self.routes);
         counter.add(self.routes.len());
         Ok(())
     }
 
-    fn remember_writable(&mut self, name: &[u8]) -> Result<usize> {
+    pub fn check_writable(&mut self, exchange: &[u8]) -> Result {
+        self.find_writable(exchange).map(drop)
+    }
+
+    fn find_writable(&mut self, name: &[u8]) -> Result<usize> {
+        if let Some(position) = self.writable.iter().position(|(known, _)| known.name.as_bytes() == name) {
+            return Ok(position);
+        }
         let resource = Resource::exchange(&self.login.vhost, names::text("exchange name", name)?);
         self.check(Access::Write, resource)?;
         let exchange =

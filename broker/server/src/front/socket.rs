@@ -1,6 +1,5 @@
 //! A connection's task: it moves bytes, queue events and time into the state machine, and its effects out.
 
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
@@ -9,20 +8,19 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio::time::{sleep_until, timeout};
 use warren_cluster::client::Event;
-use warren_core::queue::Op;
-use warren_protocol::amqp091::{HEARTBEAT, MethodId, ReplyCode};
+use warren_cluster::contacts::Alarms;
+use warren_core::queue::{Op, Reply};
+use warren_protocol::amqp091::ReplyCode;
 
-use super::blocking::alarm_reason;
-use super::connection::{Connection, Phase};
 use super::error::Error;
-use super::feeds::{Fed, Feeds};
+use super::feed::Fed;
+use super::feeds::Feeds;
 use super::heartbeat::{Heartbeats, Verdict};
-use super::jobs::Jobs;
+use super::jobs::{Answer, Jobs};
 use super::limits;
-use super::registry::Registry;
+use super::machine::Machine;
 use super::serial::Serial;
-use super::session::{Node, Session};
-use super::wait::Answer;
+use super::session::Session;
 use crate::audit::{Actor, Deed};
 use crate::broker::{Broker, Client, Status};
 use crate::directory::{Ends, Inquiry, Listing};
@@ -39,14 +37,23 @@ enum Wake {
     JobDone(Serial, Answer),
     MustClose(Error),
     Inquiry(Inquiry),
-    Counted,
+    /// Input that has been read may now be handled.
+    Resumed,
     Admitted(OwnedSemaphorePermit),
     /// Time has passed, an alarm has ended, or the user's rights have changed.
     LookAround,
 }
 
-struct Driver {
-    connection: Connection,
+pub struct Arrival {
+    pub stream: Socket,
+    pub ends: Ends,
+    pub broker: Broker,
+    pub client: Client,
+    pub rights_changed: Arc<Notify>,
+}
+
+struct Driver<M> {
+    connection: M,
     broker: Broker,
     client: Client,
     ends: Ends,
@@ -63,24 +70,13 @@ struct Driver {
     octets: Octets,
 }
 
-pub async fn run(mut stream: Socket, peer: SocketAddr, broker: Broker, node: Arc<Node>, registry: Registry) {
-    let ends = match Ends::of(&stream, peer) {
-        Ok(ends) => ends,
-        Err(error) => return tracing::debug!(%error, "the connection ended at once"),
-    };
-    let client = broker.client();
-    let (registration, rights_changed) = registry.register(client.id());
-    let on_loopback = ends.peer.ip().is_loopback();
+/// `header` is what has been read to tell the protocol.
+pub async fn run<M: Machine>(session: Session, arrival: Arrival, header: Vec<u8>) {
+    let Arrival { mut stream, ends, broker, client, rights_changed } = arrival;
     let mut driver = Driver {
-        unread: Unread::new(&node.memory),
-        input: Input::new(&node.memory, Vec::new()),
-        connection: Connection::new(Session::new(
-            node,
-            client.id(),
-            registration,
-            on_loopback,
-            Instant::now(),
-        )),
+        unread: Unread::new(&session.node.memory),
+        input: Input::new(&session.node.memory, header),
+        connection: M::new(session),
         broker,
         client,
         ends,
@@ -92,10 +88,7 @@ pub async fn run(mut stream: Socket, peer: SocketAddr, broker: Broker, node: Arc
         counted_channels: 0,
         octets: Octets::default(),
     };
-    driver.connection.session.peer.address = Some(ends.peer.ip());
-    driver.connection.session.peer.certified_user = stream.certified_user();
-    driver.connection.session.peer.link_user = stream.link_user();
-    driver.broker.counters().add(Figure::ConnectionsOpened, 1);
+    driver.handle(Wake::Resumed);
     driver.serve(&mut stream, &rights_changed).await;
     driver.broker.counters().add(Figure::ConnectionsClosed, 1);
     driver.broker.counters().add(Figure::ChannelsClosed, driver.counted_channels);
@@ -103,13 +96,13 @@ pub async fn run(mut stream: Socket, peer: SocketAddr, broker: Broker, node: Arc
     Box::pin(driver.finish(stream)).await;
 }
 
-impl Driver {
+impl<M: Machine> Driver<M> {
     async fn serve(&mut self, stream: &mut Socket, rights_changed: &Notify) {
         let (mut reader, mut writer) = stream.split();
         let broker = self.broker.clone();
         let mut must_close = pin!(reason_to_close(&broker));
         let mut told_to_close = false;
-        let mut timer = pin!(sleep_until(self.connection.session.now.into()));
+        let mut timer = pin!(sleep_until(self.connection.session().now.into()));
         while !self.connection.has_ended() {
             // A timer that is early does no harm, so it moves only to fire sooner.
             let deadline = self.next_deadline();
@@ -118,16 +111,16 @@ impl Driver {
             {
                 timer.as_mut().reset(deadline.into());
             }
-            let (reading, blocked) =
-                (self.connection.wants_input() && !self.holds_enough(), self.connection.blocked);
-            let mut input = self.input.buffer(self.connection.session.admission.window.read_limit());
-            let has_alarm = self.connection.session.alarm.is_some();
-            let output = self.connection.session.output.unwritten();
+            let reading = self.connection.wants_input() && !self.holds_enough();
+            let blocked = self.connection.is_blocked();
+            let Session { admission, output, alarm, .. } = self.connection.session_mut();
+            let mut input = self.input.buffer(admission.window.read_limit());
+            let (has_alarm, output) = (alarm.is_some(), output.unwritten());
             let wake = tokio::select! {
                 result = reader.read_buf(&mut input), if reading => Wake::Read(result),
                 result = writer.write(output), if !output.is_empty() => Wake::Wrote(result),
                 events = self.client.next() => Wake::Events(events),
-                Some(permit) = self.connection.session.admission.granted(), if !has_alarm => Wake::Admitted(permit),
+                Some(permit) = admission.granted(), if !has_alarm => Wake::Admitted(permit),
                 Some(fed) = self.feeds.next() => Wake::Fed(fed),
                 Some((ticket, answer)) = self.jobs.next() => Wake::JobDone(ticket, answer),
                 error = &mut must_close, if !told_to_close => Wake::MustClose(error),
@@ -141,15 +134,22 @@ impl Driver {
                 self.heartbeats.note_heard();
             }
             self.handle(wake);
-            if let Some(delay) = self.connection.login_delay.take() {
+            self.resume_input().await;
+        }
+    }
+
+    /// Goes on with input that the connection has stopped in, for as long as it may.
+    async fn resume_input(&mut self) {
+        loop {
+            if let Some(delay) = self.connection.session_mut().login_delay.take() {
                 Box::pin(tokio::time::sleep(delay)).await;
-                self.handle(Wake::Counted);
-            }
-            while let Some(login) = self.connection.census.take() {
+            } else if let Some(login) = self.connection.session_mut().census.take() {
                 let elsewhere = Box::pin(self.broker.usage_elsewhere(login)).await;
-                self.connection.session.registration.set_census(elsewhere);
-                self.handle(Wake::Counted);
+                self.connection.session_mut().registration.set_census(elsewhere);
+            } else if !self.connection.may_resume() {
+                return;
             }
+            self.handle(Wake::Resumed);
         }
     }
 
@@ -157,11 +157,11 @@ impl Driver {
     fn holds_enough(&self) -> bool {
         let held = self.input.bytes().len() + self.connection.unfinished_bytes();
         self.connection.is_blocked_between_messages()
-            && (held >= limits::BLOCKED_HELD_BYTES || (held > 0 && self.input.is_tight()))
+            && (held >= self.connection.blocked_allowance() || (held > 0 && self.input.is_tight()))
     }
 
     fn next_deadline(&self) -> Option<Instant> {
-        let Session { wake_at, admission, .. } = &self.connection.session;
+        let Session { wake_at, admission, .. } = self.connection.session();
         [
             *wake_at,
             admission.lapses_at(),
@@ -178,11 +178,11 @@ impl Driver {
     fn handle(&mut self, wake: Wake) {
         let now = Instant::now();
         let status = self.broker.status();
-        self.connection.session.alarm = alarm_reason(status.contacts.alarms());
+        self.connection.session_mut().alarm = alarm_reason(status.contacts.alarms());
         self.connection.observe(now, self.broker.metadata(), status.in_contact);
         let shrink_at = *self.shrink_at.get_or_insert(now + limits::SHRINK_TIME);
         let (mut carried, wall_time) = (None, system::now());
-        self.connection.session.wall_time = wall_time;
+        self.connection.session_mut().wall_time = wall_time;
         match wake {
             Wake::Read(Ok(count)) => self.octets.add(Octets::READ, count as u64, wall_time),
             Wake::Wrote(Ok(count)) => self.octets.add(Octets::WRITTEN, count as u64, wall_time),
@@ -191,23 +191,27 @@ impl Driver {
         match wake {
             Wake::Read(Ok(0)) => self.connection.lose("the client closed its socket"),
             Wake::Read(Err(error)) => self.connection.lose(&error.to_string()),
-            Wake::Read(Ok(_)) | Wake::Counted => self.on_read(),
+            Wake::Read(Ok(_)) | Wake::Resumed => self.on_read(),
             Wake::Wrote(Ok(count @ 1..)) => {
                 // A heartbeat does not put off the next one.
-                if count > HEARTBEAT.len() {
+                if count > M::HEARTBEAT.len() {
                     self.heartbeats.note_spoke();
                 }
                 self.connection.on_written(count);
             }
             // Reading goes on until it fails too: the peer may have sent acks before it left.
-            Wake::Wrote(_) => self.connection.session.peer_gone = true,
+            Wake::Wrote(_) => self.connection.session_mut().peer_gone = true,
             Wake::Events(events) => events.into_iter().for_each(|event| self.on_event(event)),
-            Wake::Admitted(permit) => self.connection.on_admitted(permit),
+            Wake::Admitted(permit) => {
+                for ticket in self.connection.session_mut().on_admitted(permit) {
+                    self.connection.on_answer(ticket, Answer::Queue(Reply::Done));
+                }
+            }
             Wake::Fed(Fed::Event(event, share)) => {
                 self.on_event(event);
                 carried = share;
             }
-            Wake::Fed(Fed::Started(ticket, reply)) => self.connection.on_answer(ticket, Answer::Queue(reply)),
+            Wake::Fed(Fed::Answer(ticket, reply)) => self.connection.on_answer(ticket, Answer::Queue(reply)),
             Wake::JobDone(ticket, answer) => self.connection.on_job_done(ticket, answer),
             Wake::MustClose(error) => self.connection.force_close(error),
             Wake::Inquiry(Inquiry::Report(reply)) => _ = reply.send(self.connection.activity(&self.octets)),
@@ -216,16 +220,15 @@ impl Driver {
             }
             Wake::LookAround => {}
         }
-        if self.listing.is_none() && matches!(self.connection.phase, Phase::Open) {
+        if self.listing.is_none() && self.connection.is_open() {
             let profile = Arc::new(self.connection.take_profile(self.ends));
             self.listing = Some(self.broker.directory().list(self.client.id(), profile));
         }
-        if self.connection.session.wake_at.is_some_and(|deadline| deadline <= now) {
+        if self.connection.session().wake_at.is_some_and(|deadline| deadline <= now) {
             self.connection.on_deadline();
         }
         if !self.input.settle(self.connection.unfinished_bytes()) {
-            self.connection.fail(&Error::new(ReplyCode::ResourceError, Input::REFUSAL), MethodId::default());
-            self.connection.stop_awaiting_peer();
+            self.connection.abort(&Error::new(ReplyCode::ResourceError, Input::REFUSAL));
         }
         self.check_heartbeats(now);
         self.flush();
@@ -236,7 +239,7 @@ impl Driver {
         if shrink_at <= now {
             self.shrink();
         }
-        if let Err(error) = self.unread.review(&mut self.connection.session.output, now) {
+        if let Err(error) = self.unread.review(&mut self.connection.session_mut().output, now) {
             tracing::warn!(%error, "closing: the client does not read, and its output cannot be kept");
             self.connection.lose("its output cannot be kept");
             self.flush();
@@ -253,7 +256,7 @@ impl Driver {
     fn on_read(&mut self) {
         self.heartbeats.note_heard();
         if self.listing.is_some() {
-            self.input.grow_if_filled(self.connection.session.outbox.is_scattered());
+            self.input.grow_if_filled(self.connection.session().outbox.is_scattered());
         }
         let used = self.connection.on_input(self.input.bytes());
         self.input.consume(used);
@@ -261,14 +264,14 @@ impl Driver {
 
     fn check_heartbeats(&mut self, now: Instant) {
         let probe = self.connection.needs_probing().then_some(limits::PROBE_TIME);
-        let Some(interval) = self.connection.session.heartbeat.into_iter().chain(probe).min() else {
+        let Some(interval) = self.connection.session().heartbeat.into_iter().chain(probe).min() else {
             self.heartbeats = Heartbeats::default();
             return;
         };
-        match self.heartbeats.check(now, interval) {
+        match self.heartbeats.check_allowing(now, interval, self.connection.silent_ticks(interval)) {
             Verdict::PeerIsDead => self.connection.lose("missed heartbeats"),
-            Verdict::SendHeartbeat if self.connection.session.output.len() == 0 => {
-                self.connection.session.out().extend_from_slice(&HEARTBEAT);
+            Verdict::SendHeartbeat if self.connection.session().output.len() == 0 => {
+                self.connection.session_mut().out().extend_from_slice(M::HEARTBEAT);
             }
             _ => {}
         }
@@ -277,18 +280,26 @@ impl Driver {
     fn flush(&mut self) {
         let (mut any_request, mut purged) = (false, Vec::new());
         self.connection.finish_batch();
-        self.connection.session.readings.drain(..).for_each(|reading| self.feeds.add(reading));
-        for request in self.connection.take_requests().filter_map(|request| self.feeds.divert(request)) {
+        let session = self.connection.session_mut();
+        session.readings.drain(..).for_each(|reading| self.feeds.add(reading));
+        let mut diverted = 0;
+        for request in session.take_requests() {
+            let has_ticket = request.ticket.is_some();
+            let Some(request) = self.feeds.divert(request) else {
+                diverted += usize::from(has_ticket);
+                continue;
+            };
             any_request = true;
             purged.extend(matches!(request.op, Op::Purge).then_some(request.queue));
             self.client.submit(request);
         }
+        // A feed that ends answers nothing more.
+        session.unanswered_requests -= diverted;
         if any_request {
             self.client.flush();
         }
         // After the requests, so that a deletion does not overtake the publishes before it, nor a feed its subscription.
         self.feeds.start_added(&self.broker);
-        let session = &mut self.connection.session;
         let actor = || Actor {
             user: Some(session.login.user.clone()),
             address: self.ends.peer.ip(),
@@ -315,7 +326,7 @@ impl Driver {
     }
 
     async fn finish(mut self, mut stream: Socket) {
-        let session = &mut self.connection.session;
+        let session = self.connection.session_mut();
         session.registration.leave();
         session.admission.leave();
         drop((self.feeds, self.listing, self.client, self.unread, self.input));
@@ -329,7 +340,7 @@ impl Driver {
             return;
         }
         let peer_closes = self.connection.last_words();
-        let output = &mut self.connection.session.output;
+        let output = &mut self.connection.session_mut().output;
         let farewell = async {
             while output.len() > 0 {
                 output.spool().read_ahead()?;
@@ -349,6 +360,16 @@ impl Driver {
         if !matches!(timeout(limits::CLOSE_TIME, farewell).await, Ok(Ok(_))) {
             tracing::debug!("the client did not close its socket in an orderly way");
         }
+    }
+}
+
+/// The reason that `connection.blocked` gives, if there is an alarm.
+fn alarm_reason(alarms: Alarms) -> Option<&'static str> {
+    match (alarms.memory, alarms.disk) {
+        (false, false) => None,
+        (true, false) => Some("low on memory"),
+        (false, true) => Some("low on disk"),
+        (true, true) => Some("low on disk & memory"),
     }
 }
 

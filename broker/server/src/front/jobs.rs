@@ -1,21 +1,27 @@
-//! What a connection has the broker do for it: changes to the metadata.
+//! What a connection has the broker do for it: mostly changes to the metadata.
 
 use std::collections::BTreeSet;
 
 use tokio::task::JoinSet;
-use warren_core::ids::{ClientId, QueueId};
-use warren_core::metadata::{Command, Name};
+use warren_core::ids::{ClientId, NodeId, QueueId};
+use warren_core::metadata::{Command, Name, Outcome};
 use warren_core::queue::{Emptiness, Reply};
 
 use super::serial::Serial;
 use super::session::Job;
-use super::wait::Answer;
 use crate::audit::Actor;
 use crate::broker::{Broker, ChangeError};
 
 /// Ids start at 1.
 const NO_QUEUE: QueueId = QueueId(0);
 const DELETIONS_AT_ONCE: usize = 64;
+
+pub enum Answer {
+    /// From a queue, or from deleting one.
+    Queue(Reply),
+    Change(Result<Outcome, ChangeError>),
+    Leader(Option<NodeId>),
+}
 
 #[derive(Default)]
 pub struct Jobs {
@@ -34,6 +40,9 @@ impl Jobs {
                         .delete_queue(&actor, queue, if_empty.then_some(Emptiness::NoneReady), if_unused)
                         .await;
                     Answer::Queue(deleted.map_or_else(Reply::Refused, Reply::Removed))
+                }
+                Job::FindLeader(queue) => {
+                    Answer::Leader(broker.queue_reports(Some(queue)).await.get(&queue).map(|it| it.leader))
                 }
             };
             (ticket, answer)

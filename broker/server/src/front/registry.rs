@@ -13,8 +13,8 @@ use warren_protocol::amqp091::{ReplyCode, Table};
 
 use super::declarers::{Declarer, Declarers};
 use super::error::{Error, Result};
+use super::grant::{Grant, Holders};
 use super::limits;
-use super::revocation::{Grant, Holders};
 use crate::budget::{Budget, Share};
 use crate::capacity::Capacity;
 use crate::entrance::Admission;

@@ -28,6 +28,11 @@ impl Error {
         Self { code, text }
     }
 
+    /// The text without the code's name.
+    pub fn detail(&self) -> &str {
+        self.text.split_once(" - ").map_or(&self.text, |(_, detail)| detail)
+    }
+
     pub fn precondition(detail: impl Display) -> Self {
         Self::new(ReplyCode::PreconditionFailed, detail)
     }

@@ -6,12 +6,10 @@ use std::time::Instant;
 
 use futures::future::BoxFuture;
 use tokio::sync::OwnedSemaphorePermit;
-use warren_core::queue::Reply;
 
-use super::connection::Connection;
 use super::limits;
 use super::serial::Serial;
-use super::wait::Answer;
+use super::session::Session;
 use crate::memory::{Memory, Window};
 
 pub struct Admission {
@@ -62,7 +60,7 @@ impl Admission {
         self.waiting.push(ticket);
     }
 
-    /// Cancel-safe. Give the permit to [`Connection::on_admitted`].
+    /// Cancel-safe. Give the permit to [`Session::on_admitted`].
     pub async fn granted(&mut self) -> Option<OwnedSemaphorePermit> {
         Some(self.request.as_mut()?.await)
     }
@@ -95,18 +93,16 @@ impl Admission {
     }
 }
 
-impl Connection {
-    /// An alarm that has begun meanwhile sends the connection to the back of the line.
-    pub fn on_admitted(&mut self, permit: OwnedSemaphorePermit) {
-        let admission = &mut self.session.admission;
-        if self.session.alarm.is_some() {
+impl Session {
+    /// Gives the tickets that may go on. An alarm that has begun meanwhile sends the connection to the back of the line.
+    pub fn on_admitted(&mut self, permit: OwnedSemaphorePermit) -> Vec<Serial> {
+        let admission = &mut self.admission;
+        if self.alarm.is_some() {
             admission.request = Some(Box::pin(admission.memory.admit(permit.num_permits())));
-            return;
+            return Vec::new();
         }
         admission.request = None;
-        admission.keep(permit, self.session.now);
-        for ticket in std::mem::take(&mut admission.waiting) {
-            self.on_answer(ticket, Answer::Queue(Reply::Done));
-        }
+        admission.keep(permit, self.now);
+        std::mem::take(&mut admission.waiting)
     }
 }

@@ -19,7 +19,7 @@ const SCATTERED_QUEUES: usize = 16;
 const SHARED_SIZE: usize = 16 * 1024;
 
 fn is_shared(message: &Parts<'_>, queues: &[QueueId]) -> bool {
-    queues.len() > 1 && message.properties.len() + message.body.len() >= SHARED_SIZE
+    queues.len() > 1 && message.size() >= SHARED_SIZE
 }
 
 /// About how much memory it takes to send a message to these queues.
@@ -40,6 +40,7 @@ pub struct Run {
 
 /// A pack that its queue has not answered yet.
 pub struct Sent {
+    pub queue: QueueId,
     pub pack: Pack,
     pub runs: Vec<Run>,
 }
@@ -213,7 +214,7 @@ impl Outbox {
     fn send_pack(&mut self, queue: QueueId, pack: Pack, runs: Vec<Run>) {
         let ticket = self.tickets.next(0).0;
         self.unanswered_bytes += PACK_OVERHEAD;
-        self.sent.insert(ticket, Sent { pack: pack.clone(), runs });
+        self.sent.insert(ticket, Sent { queue, pack: pack.clone(), runs });
         self.requests.push(Request { queue, op: Op::Publish(pack), ticket: Some(ticket) });
     }
 }

@@ -59,6 +59,21 @@ impl<T> Ledger<T> {
         Some((first, self.remove(first)?))
     }
 
+    /// Removes the first entry whose number is from `first` to `last`.
+    pub fn pop_within(&mut self, first: u64, last: u64) -> Option<(u64, T)> {
+        if self.first()? >= first {
+            return self.pop_through(last);
+        }
+        let within = self.slots.range(self.slots.partition_point(|(number, _)| *number < first)..);
+        let number = within.take_while(|(number, _)| *number <= last).find(|(_, value)| value.is_some())?.0;
+        Some((number, self.remove(number)?))
+    }
+
+    pub fn retain(&mut self, is_kept: impl Fn(&T) -> bool) {
+        self.slots.retain(|(_, value)| value.as_ref().is_some_and(&is_kept));
+        self.live = self.slots.len();
+    }
+
     /// Puts back entries that were removed.
     pub fn restore(&mut self, entries: impl Iterator<Item = (u64, T)>) {
         self.slots.retain(|(_, value)| value.is_some());
@@ -105,6 +120,10 @@ mod tests {
                         taken.iter().map(|(number, _)| number).eq(model.range(..=recent).map(|(n, _)| n))
                     );
                     ledger.restore(taken.into_iter());
+                }
+                301..320 => {
+                    let expected = model.extract_if(recent..=recent + 2, |_, _| true).next();
+                    assert_eq!(ledger.pop_within(recent, recent + 2), expected);
                 }
                 _ => assert_eq!(ledger.remove(recent), model.remove(&recent)),
             }

@@ -1,0 +1,163 @@
+//! The fate of unsettled publishes: which still wait for queues, and which dispositions are due.
+
+use warren_core::ids::QueueId;
+use warren_core::queue::{Refusal, Reply};
+use warren_protocol::amqp10::performative::{DeliveryState, Disposition, RECEIVER, Rejected};
+use warren_protocol::amqp10::{Value, encoded};
+
+use super::Context;
+use super::fault::{Fault, PRECONDITION_FAILED, RESOURCE_LIMIT_EXCEEDED, Result};
+use super::link::{Link, Role};
+use super::wire::Wire;
+use crate::front::Error;
+use crate::front::outbox::Run;
+use crate::traffic::Figure;
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Verdict {
+    Accepted,
+    /// No queue has it.
+    Released,
+    /// With the encoded error.
+    Rejected(Box<[u8]>),
+}
+
+impl Verdict {
+    pub fn rejected(fault: &Fault) -> Self {
+        Self::Rejected(fault.encode().into())
+    }
+
+    /// A node that is not in contact may not know of a route, so it does not say that there is none.
+    pub fn for_unrouted(context: &Context) -> Self {
+        if context.in_contact { Self::Released } else { Self::rejected(&Error::no_majority().into()) }
+    }
+
+    fn for_refusal(queue: QueueId, is_full: bool, context: &Context) -> Self {
+        let name = context.metadata.queue_by_id(queue).map_or("", |queue| &queue.name);
+        let (fault, reason) = match is_full {
+            true => (Fault::link(RESOURCE_LIMIT_EXCEEDED, "a queue has reached its length limit"), "maxlen"),
+            false => (Fault::link(PRECONDITION_FAILED, "a queue is unavailable"), "unavailable"),
+        };
+        let info = encoded(|out| {
+            out.map(|map| {
+                map.entry(Value::symbol("queue"), Value::text(name));
+                map.entry(Value::symbol("reason"), Value::symbol(reason));
+            });
+        });
+        Self::Rejected(encoded(|out| fault.with_info(Value::from_encoded(&info)).write(out)).into())
+    }
+}
+
+/// Runs of neighbouring delivery ids, each from its first to its last.
+#[derive(Default)]
+pub struct Verdicts(Vec<(u32, u32, Verdict)>);
+
+impl Verdicts {
+    pub fn extend(&mut self, delivery_id: Option<u32>, verdict: Verdict) {
+        let Some(id) = delivery_id else { return };
+        match self.0.last_mut() {
+            Some((_, last, same)) if last.checked_add(1) == Some(id) && *same == verdict => *last = id,
+            _ => self.0.push((id, id, verdict)),
+        }
+    }
+
+    pub fn shrink(&mut self) {
+        self.0.shrink_to_fit();
+    }
+}
+
+impl Wire {
+    pub fn write_verdicts(&mut self, context: &mut Context) {
+        let due = &mut self.verdicts.0;
+        // Queues answer by pack, so the ids of a publisher to several come in turns.
+        due.sort_by_key(|&(first, ..)| first);
+        due.dedup_by(|(first, last, verdict), (_, end, same)| {
+            let joins = end.checked_add(1) == Some(*first) && same == verdict;
+            *end = if joins { *last } else { *end };
+            joins
+        });
+        for (first, last, verdict) in due.drain(..) {
+            let state = match &verdict {
+                Verdict::Accepted => DeliveryState::Accepted,
+                Verdict::Released => DeliveryState::Released,
+                Verdict::Rejected(error) => {
+                    DeliveryState::Rejected(Rejected { error: Value::from_encoded(error) })
+                }
+            };
+            let state = encoded(|out| state.write(out));
+            let disposition = Disposition {
+                role: RECEIVER,
+                first: Value::Uint(first),
+                last: Value::Uint(last),
+                settled: Value::Bool(true),
+                state: Value::from_encoded(&state),
+            };
+            disposition.send(self.channel, context.out());
+        }
+    }
+}
+
+pub struct Pending {
+    delivery_id: u32,
+    queues: u32,
+    is_stored: bool,
+    /// The queue that refused it, and whether that was for being full.
+    refusal: Option<(QueueId, bool)>,
+}
+
+impl Pending {
+    pub fn new(delivery_id: u32, queues: usize) -> Self {
+        Self { delivery_id, queues: queues as u32, is_stored: false, refusal: None }
+    }
+}
+
+/// What one queue did with the messages of a pack.
+pub struct Fates {
+    queue: QueueId,
+    reply: Reply,
+}
+
+impl Fates {
+    pub fn new(queue: QueueId, mut reply: Reply) -> Self {
+        if let Reply::Rejected(positions) = &mut reply {
+            positions.sort_unstable();
+        }
+        Self { queue, reply }
+    }
+
+    fn record(&self, position: u32, pending: &mut Pending) {
+        pending.queues -= 1;
+        match &self.reply {
+            Reply::Rejected(full) if full.binary_search(&position).is_ok() => {
+                pending.refusal = Some((self.queue, true))
+            }
+            Reply::Done | Reply::Rejected(_) => pending.is_stored = true,
+            // It was deleted, so the message was not routed there after all.
+            Reply::Refused(Refusal::Gone) => {}
+            _ => pending.refusal = Some((self.queue, false)),
+        }
+    }
+}
+
+impl Link {
+    pub fn on_stored(&mut self, run: &Run, fates: &Fates, wire: &mut Wire, context: &mut Context) -> Result {
+        let Role::Receiver(receiver) = &mut self.role else { return Ok(()) };
+        let mut accepted = 0;
+        for (sequence, position) in (run.first_sequence..).zip(run.positions.clone()) {
+            let Some(pending) = receiver.unconfirmed.get_mut(sequence) else { continue };
+            fates.record(position, pending);
+            if pending.queues == 0 {
+                let verdict = match pending.refusal {
+                    Some((queue, is_full)) => Verdict::for_refusal(queue, is_full, context),
+                    None if pending.is_stored => Verdict::Accepted,
+                    None => Verdict::for_unrouted(context),
+                };
+                accepted += u64::from(verdict == Verdict::Accepted);
+                wire.verdicts.extend(Some(pending.delivery_id), verdict);
+                receiver.unconfirmed.remove(sequence);
+            }
+        }
+        context.count(&mut wire.traffic, Figure::Confirmed, accepted);
+        Ok(())
+    }
+}

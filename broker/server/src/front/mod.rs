@@ -1,0 +1,135 @@
+//! The AMQP port, and what the front ends for AMQP 0-9-1 and AMQP 1.0 share.
+//!
+//! Each connection is one task. [`socket`] does its I/O for a [`Machine`], which is the protocol's state machine
+//! around a [`session`].
+
+mod admission;
+mod declarers;
+pub mod error;
+pub mod feed;
+mod feeds;
+mod grant;
+pub mod heartbeat;
+pub mod jobs;
+pub mod ledger;
+pub mod limits;
+mod login;
+mod machine;
+pub mod names;
+pub mod outbox;
+pub mod output;
+mod quota;
+pub mod registry;
+pub mod serial;
+pub mod session;
+mod socket;
+mod tuning;
+
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures::FutureExt;
+use tokio::io::AsyncReadExt;
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+pub use self::declarers::Declared;
+pub use self::error::Error;
+pub use self::heartbeat::{Heartbeats, Verdict};
+pub use self::login::certificate_login;
+pub use self::machine::Machine;
+pub use self::registry::{Login, Registration, Registry, Usage};
+use self::session::{Node, Session};
+use self::socket::Arrival;
+pub use self::tuning::{Anonymous, Tuning};
+use crate::broker::Broker;
+use crate::directory::Ends;
+use crate::entrance::Entrance;
+use crate::tls::Socket;
+use crate::traffic::Figure;
+use crate::{amqp, amqp10};
+
+const HEADER_SIZE: usize = 8;
+
+/// Serves clients until the broker is closing, then gives their connections a moment to end.
+pub async fn serve(mut entrance: Entrance, broker: Broker) {
+    let node = Arc::new(describe_node(&broker));
+    let registry = broker.registry();
+    let mut changes = broker.metadata_changes();
+    let mut connections = JoinSet::new();
+    let mut closing = pin!(broker.closing());
+    loop {
+        tokio::select! {
+            () = &mut closing => break,
+            Some(_) = connections.join_next() => {}
+            Ok(()) = changes.changed() => registry.wake_affected(&broker.metadata()),
+            (stream, peer, admission) = entrance.accept() => {
+                let connection = attend(stream, peer, broker.clone(), node.clone(), registry.after(&admission));
+                let connection = connection.map(|()| drop(admission));
+                connections.spawn(connection.instrument(tracing::info_span!("amqp", %peer)));
+            }
+        }
+    }
+    drop(entrance);
+    let all_ended = async { while connections.join_next().await.is_some() {} };
+    if tokio::time::timeout(limits::SHUTDOWN_TIME, all_ended).await.is_err() {
+        tracing::info!(count = connections.len(), "dropping AMQP connections that did not close in time");
+    }
+}
+
+/// Serves one of this node's own links.
+pub fn serve_link(stream: Socket, peer: SocketAddr, broker: &Broker) {
+    let (node, registry) = (Arc::new(describe_node(broker)), broker.registry().clone());
+    let connection = attend(stream, peer, broker.clone(), node, registry);
+    tokio::spawn(connection.instrument(tracing::info_span!("amqp", %peer)));
+}
+
+async fn attend(mut stream: Socket, peer: SocketAddr, broker: Broker, node: Arc<Node>, registry: Registry) {
+    let ends = match Ends::of(&stream, peer) {
+        Ok(ends) => ends,
+        Err(error) => return tracing::debug!(%error, "the connection ended at once"),
+    };
+    let client = broker.client();
+    let (registration, rights_changed) = registry.register(client.id());
+    let mut session =
+        Session::new(node, client.id(), registration, ends.peer.ip().is_loopback(), Instant::now());
+    (session.peer.address, session.peer.certified_user) = (Some(ends.peer.ip()), stream.certified_user());
+    session.peer.link_user = stream.link_user();
+    broker.counters().add(Figure::ConnectionsOpened, 1);
+    let header = Box::pin(read_header(&mut stream, &broker)).await;
+    let arrival = Arrival { stream, ends, broker, client, rights_changed };
+    let connection = match amqp10::is_header(&header) {
+        true => socket::run::<amqp10::Connection>(session, arrival, header).boxed(),
+        false => socket::run::<amqp::Connection>(session, arrival, header).boxed(),
+    };
+    connection.await;
+}
+
+/// Whatever cuts it short is still so when the connection's task begins, which deals with it.
+async fn read_header(stream: &mut Socket, broker: &Broker) -> Vec<u8> {
+    let (mut header, mut limited) = (Vec::with_capacity(HEADER_SIZE), stream.take(HEADER_SIZE as u64));
+    tokio::select! {
+        _ = limited.read_to_end(&mut header) => {}
+        () = tokio::time::sleep(limits::HANDSHAKE_TIME) => {}
+        () = broker.closing() => {}
+    }
+    header
+}
+
+fn describe_node(broker: &Broker) -> Node {
+    let (sited, named) = (broker.clone(), broker.clone());
+    Node {
+        incarnation: broker.incarnation(),
+        max_message_bytes: broker.config().max_message_bytes,
+        tuning: broker.config().tuning,
+        memory: broker.runtime().memory.clone(),
+        site: Box::new(move || sited.site()),
+        cluster_name: Box::new(move || named.cluster_name()),
+        default_vhost: broker.config().default_vhost().to_owned(),
+        anonymous: broker.config().anonymous.credentials(),
+        purge_needs_configure: broker.config().purge_needs_configure,
+        exchange_traffic: broker.exchange_traffic().clone(),
+    }
+}
