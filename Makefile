@@ -17,7 +17,7 @@ SOURCES := find . \( -name .git -o -name .cache -o -name target -o -name node_mo
 
 .PHONY: help demo test bench bench-operator lint build release cargo-tests sim-tests client-tests suite-tests e2e e2e-tests down tools \
 	soak chaos chaos-tests fuzz limits overload churn lint-rust lint-shell lint-python lint-chart lint-console console-tests \
-	console-speed screenshot
+	console-speed screenshot rabbitmq-link-tests
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "%-14s %s\n", $$1, $$2 }'
@@ -27,7 +27,7 @@ demo: $(VENV)/installed ## Start a cluster, apply the orders example, send a mes
 	e2e/cluster exec $(VENV)/bin/python e2e/demo.py
 
 test: tools lint build $(VENV)/installed ## Everything: linters, Rust, client, fault and Kubernetes tests
-	scripts/side-by-side 'cargo-tests sim-tests chaos-tests suite-tests' client-tests
+	scripts/side-by-side 'cargo-tests sim-tests chaos-tests rabbitmq-link-tests suite-tests' client-tests
 	$(MAKE) e2e
 
 bench: ## Measure Warren beside RabbitMQ
@@ -45,7 +45,7 @@ lint: lint-shell lint-python lint-console lint-chart lint-rust ## All linters
 # First, so that a missing tool is named before the long steps.
 tools:
 	@scripts/need cargo cc cargo-fmt cargo-clippy python3-venv shellcheck helm node npm apt-get unshare ip curl
-	@scripts/need nsenter mount nft mkfs.ext4 chromium promtool
+	@scripts/need nsenter mount nft mkfs.ext4 chromium promtool jq
 	@e2e/cluster check
 
 lint-rust:
@@ -93,6 +93,11 @@ soak: ## The simulator's 10,000 seeds
 client-tests: build $(VENV)/installed ## The pika, rstream and browser tests, against broker processes
 	@scripts/need chromium helm promtool unshare nsenter mount ip
 	WARREN_BIN=$(BIN_DIR)/warren $(PYTEST) broker/tests $(ARGS)
+
+rabbitmq-link-tests: build $(VENV)/installed ## Shovels, federation and docs/migrating.md, with a real RabbitMQ
+	@scripts/need curl jq
+	WARREN_BIN=$(BIN_DIR)/warren RABBITMQ_EXTRA_PLUGINS=rabbitmq_shovel,rabbitmq_federation,rabbitmq_federation_management \
+		broker/tests/against-rabbitmq links/beside_rabbitmq.py $(ARGS)
 
 console-tests: build $(VENV)/installed ## The web console in headless Chromium, which client-tests includes
 	@scripts/need chromium

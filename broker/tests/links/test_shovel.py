@@ -2,6 +2,7 @@
 
 import os
 import socket
+from contextlib import ExitStack
 from urllib.request import urlopen
 
 import pytest
@@ -16,7 +17,9 @@ from harness.links import (
     shovel,
     shovel_value,
 )
+from harness.lone_node import lone_node
 from harness.management import Management, assert_has
+from harness.vhost import Vhost
 from harness.waiting import eventually
 
 
@@ -124,6 +127,17 @@ def test_only_the_unroutable_among_equal_bodies_is_kept(vhost, client):
     eventually(lambda: vhost.describe()["messages"], 1)
     client.channel.queue_bind("out", "amq.headers", arguments={"to": "nowhere"})
     assert client.take("out").headers["to"] == "nowhere"
+
+
+def test_a_message_that_is_too_large_stops_the_shovel_at_its_first_delivery(vhost, client, tmp_path):
+    vhost.queue("quorum")
+    client.publish("q", [bytes(200_000)])
+    with ExitStack() as stack:
+        home = Vhost([stack.enter_context(lone_node(tmp_path, WARREN_MAX_MESSAGE_BYTES="150000"))], stack)
+        set_shovel(home, remote(vhost), local(home))
+        await_shovel(home, "terminated", "waits to be restarted")
+        eventually(lambda: home.api.get("connections"), [])
+    assert client.take("q").method.redelivered
 
 
 def test_a_deleted_destination_queue_is_declared_again(vhost, client):

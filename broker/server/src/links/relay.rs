@@ -260,7 +260,7 @@ impl<E: Errand> Relay<E> {
         let Some(source) = self.source.client() else { return Ok(()) };
         while let Some(event) = source.event()? {
             let Event::Delivery(tag, message) = event else { continue };
-            match self.errand.take(message, source, &self.destination_uri)? {
+            match self.errand.take(message, source, &self.destination_uri).map_err(Failure::of_message)? {
                 Fate::Forward(message) => self.load.add(tag, message),
                 Fate::Discard => self.load.discard(tag),
                 Fate::Leave => {}
@@ -273,6 +273,7 @@ impl<E: Errand> Relay<E> {
     }
 
     fn fail_source(&mut self, failure: &Failure) {
+        self.has_given_up |= failure.is_final;
         self.source = self.failed(format!("source: {failure}"));
         self.load.lose_source(self.errand.is_redelivered());
     }

@@ -63,7 +63,7 @@ impl Inbox {
             (FrameKind::Header, Some(Partial { message, body_size: size @ None, .. })) => {
                 let ContentHeader { body_size, properties } = ContentHeader::decode(frame.payload)?;
                 if body_size > self.max_message_bytes as u64 {
-                    return Err(Failure::new(format!(
+                    return Err(Failure::of_message(format!(
                         "a message of {body_size} bytes is above this node's limit of {}",
                         self.max_message_bytes
                     )));

@@ -35,15 +35,21 @@ pub struct Failure {
     /// The broker's reply code, or 0.
     pub code: u16,
     pub text: String,
+    /// Consuming again would meet the same message, and use up its deliveries.
+    pub is_final: bool,
 }
 
 impl Failure {
     pub fn new(text: impl Into<String>) -> Self {
-        Self { code: 0, text: text.into() }
+        Self { code: 0, text: text.into(), is_final: false }
+    }
+
+    pub fn of_message(text: impl std::fmt::Display) -> Self {
+        Self { is_final: true, ..Self::new(format!("{text}; the link waits to be restarted")) }
     }
 
     fn reply(code: u16, text: &[u8]) -> Self {
-        Self { code, text: String::from_utf8_lossy(text).replace(char::is_control, " ") }
+        Self { code, ..Self::new(String::from_utf8_lossy(text).replace(char::is_control, " ")) }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
-use warren_protocol::amqp091::{Frame, HEARTBEAT};
+use warren_protocol::amqp091::{Frame, FrameError, HEARTBEAT};
 
 use super::{Failure, Result};
 use crate::front::{Heartbeats, Verdict};
@@ -43,8 +43,10 @@ impl Wire {
     /// The next frame of those that have been read.
     pub fn frame(&mut self) -> Result<Option<Frame<'_>>> {
         let mut rest = &self.input[self.handled..];
-        let frame = Frame::split(&mut rest, FRAME_MAX as usize)
-            .map_err(|_| Failure::new("the other side does not speak AMQP 0-9-1"))?;
+        let frame = Frame::split(&mut rest, FRAME_MAX as usize).map_err(|error| match error {
+            FrameError::TooLarge { .. } => Failure::of_message(error),
+            _ => Failure::new("the other side does not speak AMQP 0-9-1"),
+        })?;
         self.handled = self.input.len() - rest.len();
         Ok(frame)
     }
