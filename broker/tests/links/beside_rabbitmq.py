@@ -1,4 +1,4 @@
-"""Links with a real RabbitMQ, which is `vhost` here, while `far` is Warren. `make rabbitmq-link-tests` runs this."""
+"""For `make rabbitmq-link-tests`. Here `vhost` is in a real RabbitMQ, and `far` in Warren."""
 
 from contextlib import closing
 

@@ -16,8 +16,8 @@ use warren_protocol::amqp091::{Method, Properties, RawTable, Table, Value};
 
 use super::bindings::{COMMAND_CHANNEL, Mirror};
 use super::client::{Client, Dialler, Failure, Message, Result, durable_queue};
+use super::errand::{Course, Errand, Fate, Opening, Routing};
 use super::load::Load;
-use super::relay::{Course, Errand, Fate, Opening, Routing};
 use super::settings::Upstream;
 use super::{REST_FACTOR, buffer, headers, sleep_until};
 

@@ -7,6 +7,7 @@ mod access;
 mod bindings;
 mod buffer;
 mod client;
+mod errand;
 mod exchange;
 mod headers;
 mod hunger;

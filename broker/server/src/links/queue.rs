@@ -6,10 +6,10 @@ use warren_core::routing::hops::RECEIVED_FROM;
 use warren_protocol::amqp091::{Properties, Table, Value};
 
 use super::client::{Client, Dialler, Failure, Message, Result};
+use super::errand::{Course, Errand, Fate, Opening, Routing};
 use super::headers;
 use super::hunger::Appetite;
 use super::load::Load;
-use super::relay::{Course, Errand, Fate, Opening, Routing};
 use super::settings::Upstream;
 
 const VISITS: &str = "visit-count";

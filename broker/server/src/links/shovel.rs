@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use warren_protocol::amqp091::{Properties, Table};
 
 use super::client::{Client, Dialler, Message, Result};
+use super::errand::{Course, Errand, Fate, Opening, Routing};
 use super::load::Load;
-use super::relay::{Course, Errand, Fate, Opening, Routing};
 use super::settings::{DeleteAfter, Destination, Shovel, Source};
 use super::{buffer, headers, sleep_until};
 use crate::system;
