@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import pytest
 from pika import spec
 
-from harness.amqp10_wire import Amqp10Wire
+from harness.amqp10_wire import Amqp10Wire, composite
 from harness.cluster import warren_nodes
 from harness.estate import Estate, all_but, for_super_stream, only
 from harness.links import await_links, set_shovel, set_upstream
@@ -384,6 +384,9 @@ class Site(Estate):
         assert wire.log_in(self.resident, "secret") == 0
         wire.open(self.vhost.name)
         wire.begin()
+        ends = {"source": composite("source"), "target": composite("target")}
+        wire.send("attach", name=self.resident, handle=0, role=False, initial_delivery_count=0, **ends)
+        wire.expect("attach")
         return wire
 
     def connect_resident(self):

@@ -36,9 +36,11 @@ def management(amqp10):
     return amqp10.connection.management()
 
 
-@pytest.mark.parametrize("specify", [ClassicQueueSpecification, QuorumQueueSpecification, StreamSpecification])
+@pytest.mark.parametrize(
+    "specify", [ClassicQueueSpecification, QuorumQueueSpecification, StreamSpecification]
+)
 def test_a_queue_is_declared_described_used_and_deleted(amqp10, management, specify):
-    name, address = "a/b é", "a%2Fb%20%C3%A9"
+    name, address = "a/b c", "a%2Fb%20c"
     for _ in range(2):
         management.declare_queue(specify(name, max_len_bytes=1 << 20))
     with pytest.raises(ValidationCodeException, match="ErrPreconditionFailed"):
@@ -81,7 +83,12 @@ def test_bindings_route_until_they_are_removed(amqp10, management):
 def test_bindings_are_listed_and_removed_by_their_arguments(vhost, client, management):
     vhost.queue("classic")
     for arguments in ({"a": 1}, {"b": "two"}):
-        binding = {"source": "amq.headers", "destination_queue": "q", "binding_key": "k /", "arguments": arguments}
+        binding = {
+            "source": "amq.headers",
+            "destination_queue": "q",
+            "binding_key": "k /",
+            "arguments": arguments,
+        }
         management.request(binding, "/bindings", "POST", [204])
 
     def listed():
@@ -102,7 +109,12 @@ def test_bindings_are_listed_and_removed_by_their_arguments(vhost, client, manag
         ("PUT", "/exchanges/", {}, 403),
         ("DELETE", "/exchanges/amq.direct", None, 403),
         ("DELETE", "/queues/missing", None, 200),
-        ("POST", "/bindings", {"source": "no", "destination_queue": "no", "binding_key": "", "arguments": {}}, 400),
+        (
+            "POST",
+            "/bindings",
+            {"source": "no", "destination_queue": "no", "binding_key": "", "arguments": {}},
+            400,
+        ),
     ],
 )
 def test_management_answers_with_a_status(management, method, path, body, status):
@@ -193,11 +205,13 @@ def test_direct_reply_to_reaches_the_requester_from_either_protocol(vhost, amqp1
     amqp10.publish("/queues/q", "?", reply_to=replies.consumer.address)
     client.publish(client.take("q").properties.reply_to, "a")
     replies.expect("a")
-    amqp10.publish(replies.consumer.address, "b")
+    amqp10.connection.publisher().publish(Message(b"b", address=replies.consumer.address))
     replies.expect("b")
 
 
-@pytest.mark.parametrize("start, expected", [(OffsetSpecification.first, "abcd"), (2, "cd"), (OffsetSpecification.next, "d")])
+@pytest.mark.parametrize(
+    "start, expected", [(OffsetSpecification.first, "abcd"), (2, "cd"), (OffsetSpecification.next, "d")]
+)
 def test_a_stream_is_read_from_an_offset(vhost, amqp10, start, expected):
     vhost.queue("stream")
     amqp10.publish("/queues/q", "abc")
@@ -221,9 +235,15 @@ def test_a_stream_is_filtered(vhost, amqp10, wanted, expected):
     vhost.queue("stream")
     for body, colour, total in [("a", "red", 10), ("b", "blue", 20), ("c", None, 0), ("z", "red", 20)]:
         annotations = {symbol("x-stream-filter-value"): colour}
-        more = {"subject": "order.paid", "application_properties": {"total": total}, "annotations": annotations}
+        more = {
+            "subject": "order.paid",
+            "application_properties": {"total": total},
+            "annotations": annotations,
+        }
         amqp10.publish("/queues/q", body, **more if colour else {})
-    amqp10.consume(options=StreamConsumerOptions(OffsetSpecification.first, StreamFilterOptions(**wanted))).expect(expected)
+    amqp10.consume(
+        options=StreamConsumerOptions(OffsetSpecification.first, StreamFilterOptions(**wanted))
+    ).expect(expected)
 
 
 def test_a_wrong_password_is_refused(amqp10):

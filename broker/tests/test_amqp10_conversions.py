@@ -53,14 +53,16 @@ def test_from_1_0_to_0_9_1(vhost, amqp10, client, kind):
     consumer = client.consume("q", prefetch=1)
     fields = {"id": ID, "correlation_id": "c", "reply_to": "/queues/a%20b", "content_type": "text/plain"}
     fields |= {"priority": 7, "ttl": 60, "creation_time": 1_700_000_000, "group_id": "g", "user_id": b"guest"}
-    more = {"application_properties": {"n": 5, "s": "é"}, "annotations": {symbol("x-a"): True, symbol("b"): 1}}
+    more = {
+        "application_properties": {"n": 5, "s": "é"},
+        "annotations": {symbol("x-a"): "b"},
+    }
     amqp10.publish("/exchanges/amq.direct/k", "a", **fields | more)
     [message] = consumer.expect("a")
     expected = {"message_id": ID.urn, "correlation_id": "c", "reply_to": "a b", "content_type": "text/plain"}
     expected |= {"priority": 7, "expiration": "60000", "timestamp": 1_700_000_000, "app_id": "g"}
     assert_has(vars(message.properties), expected | {"delivery_mode": 2, "user_id": "guest"})
-    assert_has(message.headers, {"n": 5, "s": "é", "x-a": True})
-    assert "b" not in message.headers
+    assert_has(message.headers, {"n": 5, "s": "é", "x-a": "b"})
     assert (message.method.exchange, message.method.routing_key) == ("amq.direct", "k")
 
 

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 
 import pytest
 from rabbitmq_amqp_python_client import AmqpMessageRejectedException, symbol
-from rabbitmq_amqp_python_client.qpid.proton import ProtonException
 
 from harness.amqp10 import Amqp10
 from harness.amqp10_wire import Amqp10Wire, composite, data, encode
@@ -76,18 +75,24 @@ def test_topic_permissions_apply(vhost, amqp10, api):
         ("configure", "DELETE", "/queues/q", None),
         ("read", "DELETE", "/queues/q/messages", None),
         ("configure", "PUT", "/exchanges/new", {}),
-        ("write", "POST", "/bindings", {"source": "amq.direct", "destination_queue": "q", "binding_key": "", "arguments": {}}),
+        (
+            "write",
+            "POST",
+            "/bindings",
+            {"source": "amq.direct", "destination_queue": "q", "binding_key": "", "arguments": {}},
+        ),
     ],
 )
 def test_management_needs_permission(vhost, amqp10, client, lacking, method, path, body):
     vhost.queue("classic")
     client.publish("q", "a")
-    management = amqp10.connect(vhost.user(**{lacking: ""})).management()
-    with pytest.raises(ProtonException, match=UNAUTHORIZED):
-        management.request(body, path, method, [200, 201, 204])
+    wire = amqp10.wire(vhost.user(**{lacking: ""}))
+    wire.request(method, path, body)
+    assert wire.failure() == UNAUTHORIZED
     client.expect("q", "a")
 
 
+@pytest.mark.differs
 def test_a_vhost_needs_permission(vhost, amqp10):
     wire = amqp10.dial()
     assert wire.log_in(vhost.user(permitted=False), "secret") == 0
@@ -196,8 +201,9 @@ def test_purging_can_need_configure_and_is_audited_and_traffic_is_counted(start)
     vhost = amqp10.vhost
     vhost.queue("classic")
     amqp10.publish("/queues/q", "ab")
-    with pytest.raises(ProtonException, match=UNAUTHORIZED):
-        amqp10.connect(vhost.user(configure="")).management().purge_queue("q")
+    reader = amqp10.wire(vhost.user(configure=""))
+    reader.request("DELETE", "/queues/q/messages", None)
+    assert reader.failure() == UNAUTHORIZED
     assert amqp10.connection.management().purge_queue("q") == 2
     assert [it["user"] for it in vhost.api.get("warren/audit") if it["action"] == "purge_queue"] == ["guest"]
     assert_has(vhost.api.get("overview")["message_stats"], {"publish": 2, "confirm": 2})

@@ -13,8 +13,14 @@ TEMPORARY = Array(UNDESCRIBED, Data.SYMBOL, symbol("temporary-queue"))
 
 
 def filters(**by_name):
-    names = {"offset": "rabbitmq:stream-offset-spec", "values": "rabbitmq:stream-filter", "sql": "amqp:sql-filter"}
-    return {symbol(f"{key}-filter"): Described(symbol(names.get(key, key)), it) for key, it in by_name.items()}
+    names = {
+        "offset": "rabbitmq:stream-offset-spec",
+        "values": "rabbitmq:stream-filter",
+        "sql": "amqp:sql-filter",
+    }
+    return {
+        symbol(f"{key}-filter"): Described(symbol(names.get(key, key)), it) for key, it in by_name.items()
+    }
 
 
 def from_start(kind):
@@ -109,6 +115,7 @@ def test_a_publisher_keeps_getting_credit_and_window(vhost, amqp10, client):
     client.expect_ready("q", count)
 
 
+@pytest.mark.differs
 def test_an_aborted_message_is_dropped(vhost, amqp10, client):
     vhost.queue("classic")
     wire = amqp10.wire()
@@ -128,7 +135,9 @@ def test_one_disposition_settles_a_range_across_links(vhost, amqp10, client, kin
         wire.receiver(f"/queues/{name}", handle, credit=2)
         second = take(wire, "ab")[1]
     last = second.delivery_id
-    wire.send("disposition", role=True, first=last - 2, last=last - 1, settled=False, state=composite("accepted"))
+    wire.send(
+        "disposition", role=True, first=last - 2, last=last - 1, settled=False, state=composite("accepted")
+    )
     assert wire.expect("disposition").settled
     wire.send("end")
     wire.expect("end")
@@ -142,7 +151,12 @@ def test_only_a_failed_delivery_counts(vhost, amqp10, client):
     wire = amqp10.wire()
     wire.receiver("/queues/q", credit=4)
     counts = []
-    for outcome, fields in [("released", {}), ("modified", {}), ("modified", {"failed": True}), ("accepted", {})]:
+    for outcome, fields in [
+        ("released", {}),
+        ("modified", {}),
+        ("modified", {"failed": True}),
+        ("accepted", {}),
+    ]:
         [transfer] = take(wire, "a")
         counts.append(failures(transfer))
         wire.settle(transfer, outcome, **fields)
@@ -232,7 +246,7 @@ def test_heartbeats_come_as_often_as_the_client_asks(amqp10):
 def test_sasl_is_required_and_may_be_anonymous(vhost, amqp10):
     bare = amqp10.dial()
     bare.socket.sendall(AMQP_HEADER)
-    assert bare.reader.read() == SASL_HEADER
+    assert bare.reader.read(8) == SASL_HEADER
     wire = amqp10.dial()
     assert wire.log_in("", "", "ANONYMOUS") == 0
     assert wire.open(vhost.name).kind == "open"
@@ -247,7 +261,9 @@ def nested(depth):
 
 
 def attach_coordinator(wire):
-    wire.send("attach", name="t", handle=5, role=False, target=Described(ulong(0x30), []), initial_delivery_count=0)
+    wire.send(
+        "attach", name="t", handle=5, role=False, target=Described(ulong(0x30), []), initial_delivery_count=0
+    )
 
 
 def oversize(wire):
@@ -257,8 +273,14 @@ def oversize(wire):
 
 BAD_INPUT = {
     "garbage": (lambda it: it.send_frame(b"\xff\xff"), "decode-error"),
-    "huge frame": (lambda it: it.socket.sendall(struct.pack(">IBBH", 1 << 30, 2, 0, 0)), "connection:framing-error"),
-    "short frame": (lambda it: it.socket.sendall(struct.pack(">IBBH", 4, 2, 0, 0)), "connection:framing-error"),
+    "huge frame": (
+        lambda it: it.socket.sendall(struct.pack(">IBBH", 1 << 30, 2, 0, 0)),
+        "connection:framing-error",
+    ),
+    "short frame": (
+        lambda it: it.socket.sendall(struct.pack(">IBBH", 4, 2, 0, 0)),
+        "connection:framing-error",
+    ),
     "deep frame": (lambda it: it.send_frame(b"\x00\x53\x13" + nested(5000)), "decode-error"),
     "no session": (lambda it: it.send("end", channel=9), "illegal-state"),
     "second open": (lambda it: it.send("open", container_id="again"), "illegal-state"),
@@ -268,14 +290,23 @@ BAD_INPUT = {
     "not a message": (lambda it: it.transfer(b"hello"), "decode-error"),
     "no body": (lambda it: it.transfer(encode(composite("header", durable=True))), "decode-error"),
     "deep body": (lambda it: it.transfer(b"\x00\x53\x77" + nested(5000)), "decode-error"),
-    "late properties": (lambda it: it.transfer(data(b"a") + encode(composite("properties", user_id=b"x"))), "decode-error"),
+    "late properties": (
+        lambda it: it.transfer(data(b"a") + encode(composite("properties", user_id=b"x"))),
+        "decode-error",
+    ),
     "bad x-cc": (lambda it: it.transfer(section(0x72, {symbol("x-cc"): [1]}) + data(b"a")), "invalid-field"),
     "too large": (oversize, "link:message-size-exceeded"),
     "bad address": (lambda it: it.attach_sender("/exchanges/a/b/c", 5), "invalid-field"),
     "transaction": (attach_coordinator, "not-implemented"),
     "browsing": (lambda it: it.attach_receiver("/queues/q", mode=symbol("copy")), "not-implemented"),
-    "filter on a queue": (lambda it: it.attach_receiver("/queues/q", filter=filters(sql="a")), "not-implemented"),
-    "unknown filter": (lambda it: it.attach_receiver("/queues/s", filter=filters(selector="a")), "not-implemented"),
+    "filter on a queue": (
+        lambda it: it.attach_receiver("/queues/q", filter=filters(sql="a")),
+        "not-implemented",
+    ),
+    "unknown filter": (
+        lambda it: it.attach_receiver("/queues/s", filter=filters(selector="a")),
+        "not-implemented",
+    ),
     "bad sql": (lambda it: it.attach_receiver("/queues/s", filter=filters(sql="a = ")), "invalid-field"),
 }
 

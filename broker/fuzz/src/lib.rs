@@ -9,7 +9,7 @@ mod mutation;
 mod recording;
 mod samples;
 
-use checks::{amqp, backup, conversion, files, http, metadata, replication, stream};
+use checks::{amqp, amqp10, backup, conversion, files, http, metadata, replication, stream};
 pub use mutation::try_mutations;
 
 const KIB: u64 = 1 << 10;
@@ -51,6 +51,9 @@ targets! {
     amqp::amqp_frames, frame_seeds, 4 * KIB, 10_000;
     amqp::field_table, table_seeds, 4 * KIB, 3_000;
     amqp::amqp10_value, value_seeds, 4 * KIB, 5_000;
+    amqp10::amqp10_frames, frame_seeds, 4 * KIB, 5_000;
+    amqp10::amqp10_message, message_seeds, 16 * MIB, 2_000;
+    amqp10::sql_filter, sql_seeds, 64 * KIB, 3_000;
     stream::stream_frames, frame_seeds, 4 * KIB, 10_000;
     stream::stream_record, record_seeds, 32 * MIB, 5_000;
     stream::sub_entry_batch, batch_seeds, 32 * MIB, 1_000;

@@ -83,7 +83,9 @@ def named(value: Any) -> Any:
         return value
     kind = NAMES[value.descriptor]
     names = FIELDS[kind][1].split()
-    return SimpleNamespace(kind=kind, **dict.fromkeys(names) | dict(zip(names, map(named, value.value))))
+    return SimpleNamespace(
+        kind=kind, **dict.fromkeys(names) | dict(zip(names, map(named, value.value), strict=False))
+    )
 
 
 class Amqp10Wire:
@@ -150,7 +152,9 @@ class Amqp10Wire:
 
     def begin(self, window: int = 10_000, channel: int = 0) -> None:
         self.window = window
-        self.send("begin", channel=channel, next_outgoing_id=0, incoming_window=window, outgoing_window=1 << 30)
+        self.send(
+            "begin", channel=channel, next_outgoing_id=0, incoming_window=window, outgoing_window=1 << 30
+        )
         self.first_incoming_id = self.expect("begin").next_outgoing_id
 
     def flow(self, **fields: Any) -> None:
@@ -160,11 +164,17 @@ class Amqp10Wire:
 
     def attach_sender(self, address: str | None, handle: int = 0, **target: Any) -> None:
         ends = {"source": composite("source"), "target": composite("target", address=address, **target)}
-        self.send("attach", name=f"link-{handle}", handle=handle, role=False, initial_delivery_count=0, **ends)
+        self.send(
+            "attach", name=f"link-{handle}", handle=handle, role=False, initial_delivery_count=0, **ends
+        )
 
-    def attach_receiver(self, address: str | None, handle: int = 1, settled: bool = False, **source: Any) -> None:
+    def attach_receiver(
+        self, address: str | None, handle: int = 1, settled: bool = False, **source: Any
+    ) -> None:
         ends = {"source": composite("source", address=address, **source), "target": composite("target")}
-        self.send("attach", name=f"link-{handle}", handle=handle, role=True, snd_settle_mode=ubyte(settled), **ends)
+        self.send(
+            "attach", name=f"link-{handle}", handle=handle, role=True, snd_settle_mode=ubyte(settled), **ends
+        )
 
     def sender(self, address: str | None, handle: int = 0, **target: Any) -> Any:
         self.attach_sender(address, handle, **target)
@@ -183,7 +193,9 @@ class Amqp10Wire:
 
     def grant(self, credit: int, taken: int = 0, handle: int = 1, **fields: Any) -> None:
         """`taken` is how far the link's delivery count has come."""
-        self.flow(handle=handle, delivery_count=(self.first_count + taken) % (1 << 32), link_credit=credit, **fields)
+        self.flow(
+            handle=handle, delivery_count=(self.first_count + taken) % (1 << 32), link_credit=credit, **fields
+        )
 
     def counted(self, flow: Any) -> int:
         return int(flow.delivery_count - self.first_count) % (1 << 32)
@@ -200,4 +212,22 @@ class Amqp10Wire:
         return self.expect("disposition").state
 
     def settle(self, transfer: Any, outcome: str, **fields: Any) -> None:
-        self.send("disposition", role=True, first=transfer.delivery_id, settled=True, state=composite(outcome, **fields))
+        self.send(
+            "disposition",
+            role=True,
+            first=transfer.delivery_id,
+            settled=True,
+            state=composite(outcome, **fields),
+        )
+
+    def request(self, method: str, path: str, body: Any) -> None:
+        """Attaches the pair of management links, and sends one request."""
+        pair = {"name": "pair", "snd_settle_mode": ubyte(1), "properties": {symbol("paired"): True}}
+        pair |= {end: composite(end, address="/management") for end in ("source", "target")}
+        self.send("attach", handle=0, role=False, initial_delivery_count=0, **pair)
+        self.expect("attach")
+        self.send("attach", handle=1, role=True, **pair)
+        self.first_count = self.expect("attach").initial_delivery_count
+        self.grant(1)
+        properties = composite("properties", message_id="1", to=path, subject=method, reply_to="$me")
+        self.transfer(encode(properties) + section(0x77, body), settled=True)

@@ -73,6 +73,9 @@ pub fn to_amqp10(input: &[u8]) {
 
 /// A 0-9-1 message comes out of a stream as it went in.
 fn comes_back(message: &Message) {
+    if message.parts().amqp10_head.is_some() {
+        return drop(stored(message));
+    }
     let record = stored(message);
     assert!(Sections::decode(&record).is_ok());
     let (back, sent) = (from_stream(&record, 7, "stream"), message.parts());

@@ -1,4 +1,5 @@
 pub mod amqp;
+pub mod amqp10;
 pub mod backup;
 pub mod conversion;
 pub mod files;

@@ -23,6 +23,8 @@ mod send;
 mod session;
 mod settle;
 mod terminus;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 pub use self::connection::Connection;

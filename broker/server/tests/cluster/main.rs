@@ -1,5 +1,6 @@
 //! Real `warren` processes on loopback, driven only through client libraries, HTTP and signals.
 
+mod amqp10_client;
 mod backup;
 mod damage;
 mod defaults;
