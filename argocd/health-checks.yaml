@@ -32,10 +32,12 @@ data:
     return { status = health, message = conditions.Ready.reason .. ": " .. conditions.Ready.message }
   resource.customizations.health.warrenmq.io_Binding: *health
   resource.customizations.health.warrenmq.io_Exchange: *health
+  resource.customizations.health.warrenmq.io_Federation: *health
   resource.customizations.health.warrenmq.io_OperatorPolicy: *health
   resource.customizations.health.warrenmq.io_Permission: *health
   resource.customizations.health.warrenmq.io_Policy: *health
   resource.customizations.health.warrenmq.io_Queue: *health
+  resource.customizations.health.warrenmq.io_Shovel: *health
   resource.customizations.health.warrenmq.io_SuperStream: *health
   resource.customizations.health.warrenmq.io_Tenant: *health
   resource.customizations.health.warrenmq.io_TopicPermission: *health

@@ -62,6 +62,17 @@ spec:
                 - retain
                 - deleteIfEmpty
                 type: string
+              linkHosts:
+                default: []
+                description: >-
+                  The hosts that the vhost's shovels and federation links may reach, each as
+                  `host`, `host:port` or `*.domain`. In this cluster they reach only their own vhost.
+                items:
+                  maxLength: 255
+                  pattern: ^((\*\.)?[a-z0-9]([-.a-z0-9]*[a-z0-9])?|\[[0-9a-f:]+\])(:[0-9]{1,5})?$
+                  type: string
+                maxItems: 64
+                type: array
               namespaces:
                 description: >-
                   The namespaces whose resources may use the vhost, and nothing else in the

@@ -72,7 +72,7 @@ def test_what_warren_lacks_is_listed_with_what_depends_on_it():
     home = {"vhost": "/"}
     done = definitions(
         users=[{"name": "old", "password_hash": "A" * 27 + "=", "tags": "monitoring, management"}],
-        parameters=[home | {"component": "shovel", "name": "s", "value": {"src-uri": "amqp://a:hunter2@b"}}],
+        parameters=[home | {"component": "mqtt", "name": "s", "value": {"uri": "amqp://a:hunter2@b"}}],
         policies=[home | {"name": "ha", "pattern": "", "definition": {"ha-mode": "all"}}],
         exchanges=[home | {"name": "later", "type": "x-delayed-message"}],
         queues=[home | {"name": "amq.gen-1"}, home | {"name": "q", "durabel": True}],
@@ -81,7 +81,7 @@ def test_what_warren_lacks_is_listed_with_what_depends_on_it():
     assert [item["kind"] for item in done.items] == ["Secret", "User", "Queue"]
     for named in [
         "its password",
-        "shovel 's'",
+        "mqtt 's'",
         "ha-mode",
         "x-delayed-message",
         "amq.gen-1",
@@ -92,6 +92,51 @@ def test_what_warren_lacks_is_listed_with_what_depends_on_it():
     assert "hunter2" not in done.remarks
 
 
+def parameter(component, name, value):
+    return {"vhost": "/", "component": component, "name": name, "value": value}
+
+
+ENDS = {"src-uri": ["amqp://a:hunter2@b", "amqp://a:x,y@c"], "dest-uri": "amqp://", "src-queue": "q"}
+
+
+def test_links_are_carried_with_their_uris_in_secrets():
+    settings = {"src-delete-after": 5, "dest-queue": "r", "dest-queue-args": {"x-queue-type": "quorum"}}
+    done = definitions(
+        parameters=[
+            parameter("shovel", "far", ENDS | settings),
+            parameter("federation-upstream", "far", {"uri": "amqp://a:hunter2@b", "message-ttl": 9}),
+        ],
+        policies=[{"vhost": "/", "name": "p", "pattern": "", "definition": {"federation-upstream": "far"}}],
+    )
+    secrets = {it["metadata"]["name"]: it["stringData"] for it in done.items if it["kind"] == "Secret"}
+    shovel, upstream = done.spec("Shovel", "far"), done.spec("Federation", "far")
+    uris = {"srcUri": "amqp://a:hunter2@b,amqp://a:x%2Cy@c", "destUri": "amqp://"}
+    assert secrets[shovel.pop("uriSecret")["name"]] == uris
+    assert secrets[upstream.pop("uriSecret")["name"]] == {"uri": "amqp://a:hunter2@b"}
+    fields = {"srcQueue": "q", "srcDeleteAfter": "5", "destQueue": "r"}
+    assert shovel == fields | {"vhost": "/", "destQueueArgs": {"x-queue-type": "quorum"}}
+    assert upstream == {"vhost": "/", "messageTTL": 9}
+    assert done.spec("Policy", "p")["definition"] == {"federation-upstream": "far"}
+    assert done.remarks.startswith("check:") and "one-off" in done.remarks and "hunter2" not in done.remarks
+
+
+@pytest.mark.parametrize(
+    ("component", "value", "named", "is_carried"),
+    [
+        ("shovel", ENDS | {"dest-protocol": "amqp10"}, "only AMQP 0-9-1", False),
+        ("shovel", ENDS | {"dest-exchange": "", "dest-exchange-key": "r"}, "empty destExchange", False),
+        ("shovel", ENDS | {"reconnect-delay": 0}, "reconnect-delay", True),
+        ("federation-upstream", {"uri": "amqp://a:hunter2@b", "bind-nowait": True}, "bind-nowait", True),
+        ("federation-upstream", {"uri": "amqp://a:****@b"}, "its password", True),
+        ("federation-upstream-set", [{"upstream": "far"}], "set_parameter", False),
+    ],
+)
+def test_what_a_link_loses_is_named(component, value, named, is_carried):
+    done = definitions(parameters=[parameter(component, "far", value)])
+    assert done.remarks.startswith("not carried") and named in done.remarks and "hunter2" not in done.remarks
+    assert bool(done.items) == is_carried
+
+
 def test_manifests_keep_their_meaning():
     done = Converted(MANIFESTS)
     assert done.spec("Exchange", "events")["durable"] is False
@@ -100,6 +145,13 @@ def test_manifests_keep_their_meaning():
     assert done.spec("Vhost", "shop") == {"defaultQueueType": "quorum", "deletionPolicy": "delete"}
     assert done.spec("SuperStream", "clicks")["partitions"] == 2
     assert done.spec("Policy", "mirror")["definition"] == {"message-ttl": 60000}
+    link = {"uriSecret": {"name": "uris"}}
+    assert done.spec("Shovel", "drain") == link | {
+        "srcQueue": "unsorted",
+        "destQueue": "sorted",
+        "srcPrefetchCount": 10,
+    }
+    assert done.spec("Federation", "origin") == link | {"prefetch-count": 5, "messageTTL": 60000}
     cluster = done.items[0]
     assert cluster["metadata"]["annotations"] == {"warrenmq.io/topology-allowed-namespaces": "shop"}
     assert set(cluster["spec"]) == {"replicas", "persistence", "resources", "rabbitmq", "override"}

@@ -60,3 +60,9 @@ class Topology:
     def policy(self, name: str, /, **spec: Any) -> Object:
         defaults = {"name": name, "pattern": f"^{name}$", "definition": {"max-length": 1000}}
         return self._resource("Policy", name, defaults | spec)
+
+    def shovel(self, name: str, /, **spec: Any) -> Object:
+        return self._resource("Shovel", name, {"name": name, "uriSecret": {"name": name}} | spec)
+
+    def federation(self, name: str, /, **spec: Any) -> Object:
+        return self._resource("Federation", name, {"name": name, "uriSecret": {"name": name}} | spec)

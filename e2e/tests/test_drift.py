@@ -4,19 +4,16 @@ A Ready resource is otherwise checked only after eight minutes, which is longer 
 pass only through the change feed.
 """
 
-import base64
 import json
-from contextlib import closing
-from http.client import HTTPConnection
-from urllib.parse import quote
 
 import pytest
 from pika.exceptions import ChannelClosedByBroker, NackError
 
-from harness.broker import MANAGEMENT_PORT, publish, take
+from harness.broker import publish, take
+from harness.drift import change, wait_restored
 from harness.kube import KubectlError
 from harness.manifests import Topology, resource
-from harness.waiting import eventually, eventually_equal
+from harness.waiting import eventually_equal
 
 topology = Topology("shared")
 REFERENCE = {"rabbitmqClusterReference": {"name": "shared"}}
@@ -34,27 +31,6 @@ def topic_permission(user, vhost="/", **patterns):
         "permissions": {"exchange": "amq.topic"} | patterns,
     }
     return resource("TopicPermission", user, REFERENCE | spec)
-
-
-def change(broker, method, *path, body=None):
-    """What an administrator does behind the operator's back."""
-    basic = base64.b64encode(f"{broker.admin['username']}:{broker.admin['password']}".encode()).decode()
-    route = "/".join(quote(part, safe="") for part in path)
-    with (
-        broker.dial(broker.admin["host"], MANAGEMENT_PORT) as address,
-        closing(HTTPConnection(*address)) as http,
-    ):
-        http.request(method, f"/api/{route}", body and json.dumps(body), {"Authorization": f"Basic {basic}"})
-        response = http.getresponse()
-        assert response.status < 300, response.read()
-
-
-def wait_restored(namespace, item, mentioning):
-    def check():
-        notes = [event["message"] for event in namespace.events(item) if event["reason"] == "Restored"]
-        assert any(mentioning in note for note in notes), f"{item['kind']} has only {notes}"
-
-    eventually(check)
 
 
 def versions(namespace):

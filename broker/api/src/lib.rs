@@ -7,6 +7,7 @@ pub mod changes;
 #[cfg(feature = "client")]
 pub mod client;
 pub mod conf;
+pub mod link_fields;
 pub mod local;
 pub mod management;
 pub mod warren;

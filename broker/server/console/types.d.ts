@@ -230,6 +230,29 @@ interface Policy extends Named, Owned {
   definition: Table;
 }
 
+interface Parameter<Value> extends Named, Owned {
+  component: string;
+  value: Value;
+}
+
+interface ShovelState extends Named {
+  state: string;
+  node?: string;
+  reason?: string;
+  forwarded?: number;
+}
+
+interface FederationLink {
+  vhost: string;
+  upstream: string;
+  type: "exchange" | "queue";
+  exchange?: string;
+  queue?: string;
+  status: string;
+  node?: string;
+  error?: string;
+}
+
 interface Vhost extends Owned, Lengths {
   name: string;
   description: string;
@@ -237,6 +260,7 @@ interface Vhost extends Owned, Lengths {
   default_queue_type: QueueType;
   message_stats?: MessageStats;
   warren_queue_defaults?: Table;
+  warren_link_hosts?: string[];
 }
 
 interface User extends Owned {

@@ -50,6 +50,7 @@ def test_no_page_is_wider_than_a_phone(console, vhost):
         ("nodes",),
         ("queues",),
         ("streams",),
+        ("links",),
         ("queues", vhost, name),
         ("exchanges", vhost, "amq.topic"),
     ]:

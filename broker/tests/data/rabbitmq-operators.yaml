@@ -125,4 +125,34 @@ metadata:
 spec:
   name: drain
   uriSecret: {name: uris}
+  srcQueue: unsorted
+  destQueue: sorted
+  srcPrefetchCount: 10
+  rabbitmqClusterReference: {name: old}
+---
+apiVersion: rabbitmq.com/v1beta1
+kind: Federation
+metadata:
+  name: origin
+spec:
+  name: origin
+  uriSecret: {name: uris}
+  prefetch-count: 5
+  messageTTL: 60000
+  rabbitmqClusterReference: {name: old}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: uris
+stringData: {srcUri: 'amqp://', destUri: 'amqp://', uri: 'amqp:///shop'}
+---
+apiVersion: rabbitmq.com/v1beta1
+kind: Shovel
+metadata:
+  name: bridge
+spec:
+  name: bridge
+  uriSecret: {name: uris}
+  srcProtocol: amqp10
   rabbitmqClusterReference: {name: old}

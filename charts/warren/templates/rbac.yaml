@@ -5,7 +5,7 @@
     verbs: [get, list, watch]
   # patch is for finalizers.
   - apiGroups: [warrenmq.io]
-    resources: [tenants, vhosts, users, permissions, exchanges, queues, bindings, policies, operatorpolicies, topicpermissions, superstreams]
+    resources: [tenants, vhosts, users, permissions, exchanges, queues, bindings, policies, operatorpolicies, topicpermissions, superstreams, shovels, federations]
     verbs: [get, list, watch, patch]
   - apiGroups: [warrenmq.io]
     resources:
@@ -21,6 +21,8 @@
       - operatorpolicies/status
       - topicpermissions/status
       - superstreams/status
+      - shovels/status
+      - federations/status
     verbs: [patch]
   # A Tenant's owner.
   - apiGroups: [warrenmq.io]

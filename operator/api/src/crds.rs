@@ -9,8 +9,8 @@ use serde_json::json;
 
 use crate::super_stream::DEFAULT_PARTITIONS;
 use crate::{
-    Binding, Exchange, OperatorPolicy, Permission, Policy, Queue, RabbitCluster, SuperStream, Tenant,
-    TopicPermission, User, Vhost,
+    Binding, Exchange, Federation, OperatorPolicy, Permission, Policy, Queue, RabbitCluster, Shovel,
+    SuperStream, Tenant, TopicPermission, User, Vhost,
 };
 
 pub fn crds() -> Vec<CustomResourceDefinition> {
@@ -64,6 +64,16 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
             &[("Vhost", ".spec.vhost"), ("Stream", ".spec.name")],
             partitions_only_grow(),
         ),
+        finish(
+            Shovel::crd(),
+            &[("Vhost", ".spec.vhost"), ("Shovel", ".spec.name"), ("State", ".status.state")],
+            Some(fixed_once_finished()),
+        ),
+        finish(
+            Federation::crd(),
+            &[("Vhost", ".spec.vhost"), ("Upstream", ".spec.name"), ("State", ".status.state")],
+            None,
+        ),
     ]
 }
 
@@ -87,6 +97,19 @@ fn arguments_fixed_while_ready() -> ValidationRule {
             .to_owned(),
         message: Some("cannot change once declared; use a Policy for settings that change".to_owned()),
         field_path: Some(".spec.arguments".to_owned()),
+        ..ValidationRule::default()
+    }
+}
+
+/// An edit would either be ignored or move messages a second time.
+fn fixed_once_finished() -> ValidationRule {
+    ValidationRule {
+        rule: "!has(oldSelf.status.finishedAt) || self.spec == oldSelf.spec".to_owned(),
+        message: Some(
+            "cannot change once the shovel has finished; to run it again, delete it and apply it again"
+                .to_owned(),
+        ),
+        field_path: Some(".spec".to_owned()),
         ..ValidationRule::default()
     }
 }

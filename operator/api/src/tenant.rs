@@ -9,6 +9,7 @@ use crate::schema::{broker_name, free_form, immutable_field, object_name, rule};
 use crate::{Arguments, ClusterReference, DeletionPolicy, QueueType, Status};
 
 const NAMESPACE_PATTERN: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+const LINK_HOST_PATTERN: &str = r"^((\*\.)?[a-z0-9]([-.a-z0-9]*[a-z0-9])?|\[[0-9a-f:]+\])(:[0-9]{1,5})?$";
 
 /// The vhost to declare, and the namespaces that get it.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,6 +52,11 @@ pub struct TenantSpec {
     /// What the broker allows the vhost, over all nodes. One that is absent does not apply.
     #[serde(default)]
     pub quotas: Quotas,
+    /// The hosts that the vhost's shovels and federation links may reach, each as `host`, `host:port` or
+    /// `*.domain`. In this cluster they reach only their own vhost.
+    #[serde(default)]
+    #[schemars(length(max = 64), inner(length(max = 255), pattern(LINK_HOST_PATTERN)))]
+    pub link_hosts: Vec<String>,
     /// What deleting this resource does to the vhost. `deleteIfEmpty` keeps it if any of its queues
     /// holds a message, `retain` always keeps it, and `delete` destroys it with its messages.
     #[serde(default)]

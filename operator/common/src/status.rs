@@ -133,7 +133,7 @@ async fn announce<K: Object, D>(client: &Client, object: &K, previous: &Status<D
     }
 }
 
-pub(crate) fn shorten(message: &str) -> String {
+pub fn shorten(message: &str) -> String {
     if message.len() <= MAX_MESSAGE_BYTES {
         return message.to_owned();
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
+use serde_json::Value;
 use warren_api::client::{self, DeleteIf, Path};
 use warren_api::management::Limit;
 use warren_operator_api::{READY, RabbitCluster};
@@ -15,7 +16,7 @@ use warren_operator_common::status::Report;
 use crate::kind::{Declaration, Existing, Kind, Limits, Removal, Target};
 use crate::session::Session;
 use crate::wakeups::{Id, Topic};
-use crate::{Context, Halt, remove};
+use crate::{Context, Halt, link_hosts, link_states, remove};
 
 /// Updates `details` only once the object is in place, as they record what there is to clean up.
 pub async fn declare<K: Kind>(
@@ -23,6 +24,9 @@ pub async fn declare<K: Kind>(
     resource: &K,
     details: &mut K::Details,
 ) -> Result<Report, Halt> {
+    if let Some(report) = resource.conclusion() {
+        return Ok(report);
+    }
     let session = Session::open(context, resource).await?;
     let declaration = resource.resolve(&session).await?;
     session.admit(&K::kind(&()), &declaration.target, &declaration.body).await?;
@@ -31,7 +35,8 @@ pub async fn declare<K: Kind>(
         session.subscribe(&target.path);
     }
     context.feeds.follow(&context.wakeups, source_of(resource, &session.id), &session.broker, &session.id);
-    let (uid, fingerprint) = (resource.uid().unwrap_or_default(), fingerprint(resource, &declaration));
+    let (uid, fingerprint) =
+        (resource.uid().unwrap_or_default(), fingerprint(&session, resource, &declaration));
     let standing = Standing::of(resource, path, context.declared.recent(&uid, Duration::MAX), fingerprint);
 
     let owner = session.id.to_string();
@@ -47,8 +52,25 @@ pub async fn declare<K: Kind>(
         {
             existing
         }
-        before => write(&session, resource, &declaration, before, standing).await?,
+        before => {
+            // First, so that no mistake elsewhere in the same edit keeps a host allowed.
+            if let Some(held) = before.as_ref().filter(|it| it.owner().is_some()) {
+                confine(&session, resource, held, description, standing.unchanged).await?;
+            }
+            let held = before.as_ref().filter(|it| it.owner().is_some()).map(|it| it.fields.clone());
+            let written = write(&session, resource, &declaration, before, standing).await;
+            // A link goes on under its earlier settings when new ones are refused.
+            if let (Err(_), Some(fields)) = (&written, held)
+                && watch_links(&session, resource, path, &fields)
+            {
+                resource.inspect(&fields, details);
+            }
+            written?
+        }
     };
+    // Before the details, which open a Tenant's vhost to its namespaces.
+    confine(&session, resource, &existing, description, existed && standing.unchanged).await?;
+    watch_links(&session, resource, path, &existing.fields);
     if let Some(renamed) = resource.last_declared().filter(|last| last != path)
         && let Some(old) = Existing::at(&session.broker, &renamed).await?
     {
@@ -66,8 +88,30 @@ pub async fn declare<K: Kind>(
     }
     context.declared.put(uid, fingerprint);
     resource.follow_up(&session, &declaration.body, details).await?;
-    let problem = resource.inspect(&existing.fields, details);
-    Ok(problem.unwrap_or_else(|| Report::ready("Declared", format!("{description} is declared"))))
+    let report = resource.inspect(&existing.fields, details);
+    Ok(report.unwrap_or_else(|| Report::ready("Declared", format!("{description} is declared"))))
+}
+
+/// Returns whether the object is of a kind that has links.
+fn watch_links<K: Kind>(session: &Session<'_>, resource: &K, path: &Path, existing: &Value) -> bool {
+    let Some(links) = link_states::observed(existing) else { return false };
+    session.context.feeds.watch_links(&source_of(resource, &session.id), &session.id, path, links);
+    true
+}
+
+async fn confine<K: Kind>(
+    session: &Session<'_>,
+    resource: &K,
+    vhost: &Existing,
+    description: &str,
+    was_in_place: bool,
+) -> Result<(), Halt> {
+    let Some(hosts) = resource.link_hosts(session) else { return Ok(()) };
+    if link_hosts::confine(session, vhost, &hosts).await? && was_in_place {
+        let note = format!("the link hosts of {description} had been changed in the broker");
+        events::warning(&session.context.client, resource, "Restored", &note).await;
+    }
+    Ok(())
 }
 
 /// Returns whether any had to change.
@@ -98,6 +142,9 @@ async fn write<K: Kind>(
 ) -> Result<Existing, Halt> {
     let Target { path, description } = &declaration.target;
     if before.is_none() {
+        if let Some(report) = resource.cannot_return() {
+            return Err(report.into());
+        }
         for need in &declaration.needs {
             if !session.broker.exists(&need.path).await? {
                 let creation = Topic::Creation(source_of(resource, &session.id));
@@ -172,9 +219,10 @@ impl Standing {
     }
 }
 
-fn fingerprint<K: Kind>(resource: &K, declaration: &Declaration<K::Details>) -> u64 {
+fn fingerprint<K: Kind>(session: &Session<'_>, resource: &K, declaration: &Declaration<K::Details>) -> u64 {
     let mut hasher = DefaultHasher::new();
     (resource.meta().generation, &declaration.target.path, &declaration.body).hash(&mut hasher);
+    resource.link_hosts(session).map(|it| it.hosts).hash(&mut hasher);
     hasher.finish()
 }
 

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 use warren_api::changes::POLL_WAIT;
-use warren_api::client::{self, Client};
+use warren_api::client::{self, Client, Path};
 
+use crate::link_states::{self, Link};
 use crate::wakeups::{Id, Topic, Wakeups};
 
 /// Gathers a burst of changes into one answer.
@@ -32,6 +33,8 @@ pub struct Feeds(Arc<Mutex<HashMap<Id, Access>>>);
 struct Access {
     broker: Client,
     renewed: Instant,
+    /// By resource, its parameter and the links that it last saw.
+    links: HashMap<Id, (Path, Vec<Link>)>,
 }
 
 impl Feeds {
@@ -40,8 +43,19 @@ impl Feeds {
         wakeups.subscribe(Topic::Owner(source.clone(), resource.to_string()), resource);
         wakeups.subscribe(Topic::Broker(source.clone()), resource);
         let broker = broker.clone().without_owner().with_timeout(TIMEOUT);
-        if self.lock().insert(source.clone(), Access { broker, renewed: Instant::now() }).is_none() {
+        let mut feeds = self.lock();
+        if let Some(access) = feeds.get_mut(&source) {
+            (access.broker, access.renewed) = (broker, Instant::now());
+        } else {
+            feeds.insert(source.clone(), Access { broker, renewed: Instant::now(), links: HashMap::new() });
             tokio::spawn(Feed { feeds: self.clone(), wakeups: wakeups.clone(), source }.run());
+        }
+    }
+
+    /// Wakes a resource that follows the broker once the links of its parameter differ from those seen.
+    pub fn watch_links(&self, source: &Id, resource: &Id, parameter: &Path, seen: Vec<Link>) {
+        if let Some(access) = self.lock().get_mut(source) {
+            access.links.insert(resource.clone(), (parameter.clone(), seen));
         }
     }
 
@@ -61,6 +75,7 @@ impl Feed {
         tokio::select! {
             () = self.follow_changes() => {}
             () = self.follow_queue_states() => {}
+            () = self.follow_links() => {}
         }
     }
 
@@ -108,6 +123,28 @@ impl Feed {
                     changed.for_each(|(owner, _)| self.wake(owner.clone()));
                     (digest, known) = (Some(states.digest), owners);
                 }
+            }
+            sleep(STATES_INTERVAL).await;
+        }
+    }
+
+    /// Asks only while a resource has links. A failure is handled as for queue states.
+    async fn follow_links(&self) {
+        while let Some(broker) = self.broker() {
+            let is_wanted =
+                self.feeds.lock().get(&self.source).is_some_and(|access| !access.links.is_empty());
+            if is_wanted
+                && let Ok(now) = link_states::all(&broker).await
+                && let Some(access) = self.feeds.lock().get_mut(&self.source)
+            {
+                access.links.retain(|resource, (parameter, seen)| {
+                    let topic = Topic::Owner(self.source.clone(), resource.to_string());
+                    if now.get(parameter).map_or(&[][..], Vec::as_slice) != seen.as_slice() {
+                        self.wakeups.notify(&topic, None);
+                    }
+                    // One that has been woken says again what it sees, and a deleted one is gone.
+                    self.wakeups.is_awaited(&topic)
+                });
             }
             sleep(STATES_INTERVAL).await;
         }

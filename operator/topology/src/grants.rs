@@ -11,11 +11,13 @@ use warren_operator_common::status::Report;
 use warren_operator_common::watch::Change;
 
 use crate::kind::{Existing, Target};
+use crate::link_states::{SHOVEL, UPSTREAM};
 use crate::session::Session;
 use crate::wakeups::{Id, Topic};
-use crate::{Context, Halt};
+use crate::{Context, Halt, link_hosts};
 
 const ALLOWED_NAMESPACES: &str = "topology-allowed-namespaces";
+const ALLOWED_LINK_HOSTS: &str = "topology-allowed-link-hosts";
 /// The others let a user see or change more than its own vhosts' contents.
 const TENANT_TAG: &str = "management";
 
@@ -23,7 +25,11 @@ pub enum Standing {
     /// It may declare anything.
     Trusted,
     /// The annotation of a cluster in this namespace lists it. It may use whatever is no other namespace's.
-    Listed { cluster_namespace: String },
+    Listed {
+        cluster_namespace: String,
+        /// What the links in its own vhosts may reach.
+        link_hosts: Vec<String>,
+    },
     /// It is confined to these.
     Tenant(Vec<Grant>),
 }
@@ -87,8 +93,10 @@ pub fn standing(
     let mut grants: Vec<_> =
         tenants.iter().filter(|it| names_it(it)).map(|it| Grant::of(it, &id.namespace)).collect();
     if grants.is_empty() {
+        let hosts = setting(annotations, ALLOWED_LINK_HOSTS).unwrap_or_default().split(',').map(str::trim);
+        let link_hosts = hosts.filter(|host| !host.is_empty()).map(str::to_lowercase).collect();
         return check_annotation(id, cluster, annotations)
-            .map(|()| Standing::Listed { cluster_namespace: cluster.namespace.clone() })
+            .map(|()| Standing::Listed { cluster_namespace: cluster.namespace.clone(), link_hosts })
             .map_err(|mut report| {
                 report.message.push_str(", and no Tenant names it");
                 report
@@ -129,7 +137,7 @@ fn subjects<'a>(path: &[&'a str]) -> (Option<&'a str>, Option<&'a str>) {
     match *path {
         ["users", user] => (None, Some(user)),
         ["permissions" | "topic-permissions", vhost, user, ..] => (Some(vhost), Some(user)),
-        ["warren", _, vhost, ..] | [_, vhost, ..] => (Some(vhost), None),
+        ["warren" | "parameters", _, vhost, ..] | [_, vhost, ..] => (Some(vhost), None),
         _ => (None, None),
     }
 }
@@ -148,6 +156,8 @@ fn judge<'a>(
         | ("Exchange", &["exchanges", vhost, _])
         | ("Binding", &["bindings", vhost, ..])
         | ("Policy", &["policies", vhost, _])
+        | ("Shovel", &["parameters", SHOVEL, vhost, _])
+        | ("Federation", &["parameters", UPSTREAM, vhost, _])
         | ("SuperStream", &["warren", "super-streams", vhost, _]) => (Some(vhost), None),
         ("Permission", &["permissions", vhost, user])
         | ("TopicPermission", &["topic-permissions", vhost, user, ..]) => (Some(vhost), Some(user)),
@@ -178,13 +188,16 @@ impl Session<'_> {
     pub async fn admit(&self, kind: &str, target: &Target, body: &Value) -> Result<(), Halt> {
         let path: Vec<_> = target.path.segments().iter().map(String::as_str).collect();
         let user = match (&self.standing, subjects(&path)) {
-            (Standing::Trusted, _) => None,
+            (Standing::Trusted, _) => return Ok(()),
             (Standing::Tenant(grants), _) => judge(grants, &self.id, kind, &path, body)?,
             (Standing::Listed { .. }, (None, user)) => check_tags(body).map(|()| user)?,
-            (Standing::Listed { cluster_namespace }, (Some(vhost), user)) => {
+            (Standing::Listed { cluster_namespace, .. }, (Some(vhost), user)) => {
                 self.check_vhost_is_open(vhost, cluster_namespace).await.map(|()| user)?
             }
         };
+        if let ["parameters", _, vhost, ..] = path[..] {
+            link_hosts::check_confined(self, vhost).await?;
+        }
         let Some(user) = user else { return Ok(()) };
         // Whatever its name, an account that was made in another way is not the namespace's to adopt or use.
         let (account, namespace) = (Target::user(user), &self.id.namespace);
@@ -218,7 +231,7 @@ impl Session<'_> {
             (Standing::Tenant(grants), Some(vhost)) if grants.iter().all(|grant| grant.vhost != vhost) => {
                 Err(forbidden(format!("the namespace may no longer use vhost '{vhost}'")).into())
             }
-            (Standing::Listed { cluster_namespace }, Some(vhost)) => {
+            (Standing::Listed { cluster_namespace, .. }, Some(vhost)) => {
                 self.check_vhost_is_open(vhost, cluster_namespace).await
             }
             _ => Ok(()),
@@ -265,6 +278,10 @@ mod tests {
             ("Queue", "queues shop q", None, None),
             ("Queue", "queues bank q", None, Some("Forbidden")),
             ("Queue", "queues disputed q", None, Some("WaitingForTenant")),
+            ("Shovel", "parameters shovel shop s", None, None),
+            ("Shovel", "parameters shovel bank shop", None, Some("Forbidden")),
+            ("Federation", "parameters federation-upstream shop u", None, None),
+            ("Federation", "parameters federation-upstream / u", None, Some("Forbidden")),
             ("Vhost", "vhosts shop", None, Some("Forbidden")),
             ("OperatorPolicy", "operator-policies shop p", None, Some("Forbidden")),
             ("Novelty", "queues shop q", None, Some("Forbidden")),

@@ -8,6 +8,7 @@ use warren_operator_common::Object;
 use warren_operator_common::status::Report;
 
 use crate::Halt;
+use crate::link_hosts::LinkHosts;
 use crate::session::Session;
 
 /// The fields that every topology resource has.
@@ -63,7 +64,22 @@ pub trait Kind: Topology {
         None
     }
 
-    /// Adds what the broker shows to the status, and says if that keeps the resource from being Ready.
+    /// The last word on a resource whose work is done for good. The broker is then left alone.
+    fn conclusion(&self) -> Option<Report> {
+        None
+    }
+
+    /// Why the object must not be declared, now that it is missing.
+    fn cannot_return(&self) -> Option<Report> {
+        None
+    }
+
+    /// For a vhost that another namespace uses, what its links may reach.
+    fn link_hosts(&self, _session: &Session<'_>) -> Option<LinkHosts> {
+        None
+    }
+
+    /// Adds what the broker shows to the status, and reports if there is more to say than that it is declared.
     fn inspect(&self, _existing: &Value, _details: &mut Self::Details) -> Option<Report> {
         None
     }

@@ -8,6 +8,8 @@ mod feed;
 mod grants;
 mod kind;
 mod kinds;
+mod link_hosts;
+mod link_states;
 mod reconcile;
 mod remove;
 mod session;
@@ -24,8 +26,8 @@ use kube::runtime::watcher;
 use kube::{Client, ResourceExt};
 use warren_api::client::{self, Credentials, Pool};
 use warren_operator_api::{
-    Binding, CLUSTER_AVAILABLE, Exchange, OperatorPolicy, Permission, Policy, Queue, READY, RabbitCluster,
-    Status, SuperStream, Tenant, TopicPermission, User, Vhost,
+    Binding, CLUSTER_AVAILABLE, Exchange, Federation, OperatorPolicy, Permission, Policy, Queue, READY,
+    RabbitCluster, Shovel, Status, SuperStream, Tenant, TopicPermission, User, Vhost,
 };
 use warren_operator_common::Object;
 use warren_operator_common::controller::{self, Memory};
@@ -107,6 +109,8 @@ pub async fn run(scope: Scope, pool: Pool) {
         control::<OperatorPolicy>(&context),
         control::<TopicPermission>(&context),
         control::<SuperStream>(&context),
+        control::<Shovel>(&context),
+        control::<Federation>(&context),
     );
 }
 

@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 
 use self::item::Item;
 use super::names::{self, Taken};
-use super::rules::{self, NO_LINKS};
+use super::rules::{self, NO_SETS};
 use super::{API_VERSION, Conversion};
 
 mod access;
 mod item;
+mod links;
 
 type Reader = fn(&mut Converter<'_>, &mut Item) -> Result<(), String>;
 
@@ -118,6 +119,14 @@ impl Converter<'_> {
         Ok(())
     }
 
+    fn add_secret(&mut self, name: &str, data: Value) -> Result<(), String> {
+        if self.taken.claim("Secret", name, data.to_string())? {
+            let manifest = json!({ "apiVersion": "v1", "kind": "Secret", "metadata": { "name": name }, "stringData": data });
+            self.conversion.manifests.push(manifest);
+        }
+        Ok(())
+    }
+
     fn add_named(
         &mut self,
         kind: &'static str,
@@ -167,9 +176,9 @@ fn parameter(converter: &mut Converter<'_>, item: &mut Item) -> Result<(), Strin
             }
             converter.add_named("OperatorPolicy", &vhost, &name, spec)?;
         }
-        "shovel" | "federation-upstream" | "federation-upstream-set" => {
-            converter.conversion.lose(&subject, NO_LINKS)
-        }
+        "shovel" => links::link(converter, "Shovel", &vhost, &name, &value)?,
+        "federation-upstream" => links::link(converter, "Federation", &vhost, &name, &value)?,
+        "federation-upstream-set" => converter.conversion.lose(&subject, NO_SETS),
         _ => converter.conversion.lose(&subject, "Warren has no such parameter"),
     }
     Ok(())

@@ -3,17 +3,19 @@
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
+use warren_api::link_fields;
 
-use super::rules::{self, Fields, NO_LINKS};
+use super::rules::{self, Fields};
 use super::{API_VERSION, Conversion, cluster};
 
 const PREFIX: &str = "rabbitmq.com/";
 const REFERENCE: &str = "rabbitmqClusterReference";
 const RULE: &[&str] = &["name", "vhost", "pattern", "definition", "priority", "applyTo"];
 const GRANT: &[&str] = &["vhost", "user", "userReference", "permissions"];
+const LINK: &[&str] = &["name", "vhost", "uriSecret", "deletionPolicy"];
 
 #[rustfmt::skip]
-const TOPOLOGY: [(&str, &[&str]); 10] = [
+const TOPOLOGY: [(&str, &[&str]); 12] = [
     ("Vhost", &["name", "tags", "defaultQueueType", "limits", "deletionPolicy"]),
     ("Queue", &["name", "vhost", "type", "durable", "autoDelete", "arguments", "deleteIfEmpty", "deleteIfUnused", "deletionPolicy"]),
     ("Exchange", &["name", "vhost", "type", "durable", "autoDelete", "arguments"]),
@@ -24,6 +26,8 @@ const TOPOLOGY: [(&str, &[&str]); 10] = [
     ("Permission", GRANT),
     ("TopicPermission", GRANT),
     ("SuperStream", &["name", "vhost", "partitions", "routingKeys"]),
+    ("Shovel", LINK),
+    ("Federation", LINK),
 ];
 
 /// Labels and annotations, after the prefix.
@@ -82,13 +86,14 @@ pub fn convert(resources: Vec<Value>, conversion: &mut Conversion) -> Result<(),
         );
         let (kind, spec) = match TOPOLOGY.iter().find(|(known, _)| *known == kind) {
             Some((kind, fields)) => {
-                rules::keep_only(
-                    &mut spec,
-                    &[fields, &[REFERENCE][..]].concat(),
-                    "spec.",
-                    &subject,
-                    conversion,
-                );
+                let settings = match *kind {
+                    "Shovel" => link_fields::SHOVEL,
+                    "Federation" => link_fields::FEDERATION,
+                    _ => &[],
+                };
+                let mut known = [fields, &[REFERENCE][..]].concat();
+                known.extend(settings.iter().map(|(field, _)| field));
+                rules::keep_only(&mut spec, &known, "spec.", &subject, conversion);
                 if !spec.get(REFERENCE).is_some_and(Value::is_object) {
                     return Err(format!("{subject}: spec.{REFERENCE} is missing"));
                 }
@@ -101,8 +106,7 @@ pub fn convert(resources: Vec<Value>, conversion: &mut Conversion) -> Result<(),
                 ("RabbitCluster", Some(cluster::convert(&name, spec, &subject, conversion)))
             }
             None => {
-                let is_link = ["Shovel", "Federation"].contains(&kind.as_str());
-                conversion.lose(&subject, if is_link { NO_LINKS } else { "Warren has no such kind" });
+                conversion.lose(&subject, "Warren has no such kind");
                 continue;
             }
         };
@@ -195,6 +199,7 @@ fn topology(
                 spec.as_object_mut()?.remove(surplus);
             }
         }
+        "Shovel" => rules::remark_on_one_off(&spec, subject, conversion),
         "User" if spec.get("importCredentialsSecret").is_none() => {
             conversion.lose(
                 subject,
@@ -206,7 +211,7 @@ fn topology(
         }
         _ => {}
     }
-    match rules::obstacle(kind, &spec).filter(|_| ["Queue", "Exchange"].contains(&kind)) {
+    match rules::obstacle(kind, &spec).filter(|_| ["Queue", "Exchange", "Shovel"].contains(&kind)) {
         Some(why) => conversion.lose(subject, why),
         None => return Some(spec),
     }

@@ -8,9 +8,9 @@ use super::Conversion;
 
 pub type Fields = Map<String, Value>;
 
-pub const NO_LINKS: &str = "Warren has no Shovel or Federation";
+pub const NO_SETS: &str = "no kind stands for a set of upstreams: make it with warrenctl set_parameter";
 
-/// Why an exchange or a queue cannot be declared.
+/// Why an exchange, a queue or a shovel cannot be declared.
 pub fn obstacle(kind: &str, spec: &Value) -> Option<String> {
     let (name, kind_name) = (spec["name"].as_str().unwrap_or_default(), spec["type"].as_str());
     match (kind, kind_name) {
@@ -22,7 +22,17 @@ pub fn obstacle(kind: &str, spec: &Value) -> Option<String> {
         ("Exchange", Some(other)) if !ExchangeKind::ALL.iter().any(|known| known.name() == other) => {
             Some(format!("Warren has no exchanges of the type '{other}'"))
         }
+        ("Shovel", _) if spec["srcProtocol"] == "amqp10" || spec["destProtocol"] == "amqp10" => {
+            Some("Warren's shovels speak only AMQP 0-9-1".to_owned())
+        }
         _ => None,
+    }
+}
+
+pub fn remark_on_one_off(spec: &Value, subject: &str, conversion: &mut Conversion) {
+    if ["deleteAfter", "srcDeleteAfter"].iter().any(|field| !is_empty(&spec[field]) && spec[field] != "never")
+    {
+        conversion.remark(subject, "it is a one-off, and runs once more when it is applied");
     }
 }
 
@@ -34,12 +44,16 @@ pub fn trim_policy(kind: &str, spec: &mut Value, subject: &str, conversion: &mut
         let why = match key {
             _ if is_policy_key(kind, key) => return true,
             _ if key.starts_with("ha-") => "Warren has no mirrored classic queues; use quorum queues",
-            _ if key.starts_with("federation-") => NO_LINKS,
             _ => "Warren has no such key",
         };
         conversion.lose(subject, format!("the key '{key}': {why}"));
         false
     });
+    if let Some(set) =
+        definition.get("federation-upstream-set").and_then(Value::as_str).filter(|it| *it != "all")
+    {
+        conversion.remark(subject, format!("it needs the set '{set}'; {NO_SETS}"));
+    }
     if definition.is_empty() {
         conversion.lose(subject, "no key is left, so a policy of lower priority may now match in its place");
     }

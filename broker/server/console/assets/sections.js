@@ -7,6 +7,7 @@ import { connectionPage, connectionsPage } from "./pages/connections.js";
 import { definitionsPage } from "./pages/definitions.js";
 import { exchangePage } from "./pages/exchange.js";
 import { exchangesPage } from "./pages/exchanges.js";
+import { linksPage } from "./pages/links.js";
 import { nodePage, nodesPage } from "./pages/nodes.js";
 import { overviewPage } from "./pages/overview.js";
 import { policiesPage } from "./pages/policies.js";
@@ -42,6 +43,8 @@ const SECTIONS = [
     icon: "M1 8h14M5 8l4-5h6M5 8l4 5h6" },
   { group: "Messaging", route: "policies", label: "Policies", role: "management", pages: [policiesPage],
     icon: "M2 5h12M2 11h12M6 3v4M10 9v4" },
+  { group: "Messaging", route: "links", label: "Links", role: "policymaker", pages: [linksPage],
+    icon: "M1 5h4v6H1zM11 5h4v6h-4zM5 8h6M8 6l2 2-2 2" },
   { group: "Clients", route: "connections", label: "Connections", role: "management", pages: [connectionsPage, connectionPage],
     icon: "M6 1v4M10 1v4M4 5h8v3a4 4 0 0 1-8 0zM8 12v3" },
   { group: "Clients", route: "channels", label: "Channels", role: "management", pages: [channelsPage, channelPage],

@@ -1,9 +1,12 @@
 mod binding;
 mod exchange;
+mod federation;
+mod link;
 mod operator_policy;
 mod permission;
 mod policy;
 mod queue;
+mod shovel;
 mod super_stream;
 mod tenant;
 mod tenant_owner;
@@ -14,9 +17,9 @@ mod vhost;
 
 use serde_json::Value;
 use warren_operator_api::{
-    Arguments, Binding, ClusterReference, Exchange, NoDetails, OperatorPolicy, Permission, PermissionDetails,
-    Policy, Queue, QueueDetails, Status, SuperStream, SuperStreamDetails, Tenant, TenantDetails,
-    TopicPermission, User, UserDetails, Vhost,
+    Arguments, Binding, ClusterReference, Exchange, Federation, FederationDetails, NoDetails, OperatorPolicy,
+    Permission, PermissionDetails, Policy, Queue, QueueDetails, Shovel, ShovelDetails, Status, SuperStream,
+    SuperStreamDetails, Tenant, TenantDetails, TopicPermission, User, UserDetails, Vhost,
 };
 use warren_operator_common::status::Report;
 
@@ -41,10 +44,12 @@ macro_rules! topology {
 topology! {
     Binding: NoDetails,
     Exchange: NoDetails,
+    Federation: FederationDetails,
     OperatorPolicy: NoDetails,
     Permission: PermissionDetails,
     Policy: NoDetails,
     Queue: QueueDetails,
+    Shovel: ShovelDetails,
     SuperStream: SuperStreamDetails,
     TopicPermission: PermissionDetails,
     Tenant: TenantDetails,

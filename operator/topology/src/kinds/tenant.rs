@@ -3,12 +3,16 @@ use std::collections::BTreeSet;
 use kube::Resource;
 use serde_json::{Value, json};
 use warren_api::client::{self, DeleteIf, Path};
-use warren_operator_api::{Permission, Tenant, TenantDetails, Vhost, VhostLimits, VhostSpec};
+use warren_operator_api::{
+    Federation, Permission, Shovel, Tenant, TenantDetails, Vhost, VhostLimits, VhostSpec,
+};
 use warren_operator_common::status::Report;
 
 use super::tenant_owner::Owner;
 use crate::Halt;
 use crate::kind::{Declaration, Field, Kind, Limits, Removal, Target};
+use crate::link_hosts::LinkHosts;
+use crate::link_states::{self, SHOVEL, UPSTREAM};
 use crate::session::Session;
 
 const QUEUE_DEFAULTS: &str = "warren_queue_defaults";
@@ -54,13 +58,17 @@ impl Kind for Tenant {
         Some(Limits { path: Path::vhost_limits(&self.vhost()), values })
     }
 
+    fn link_hosts(&self, _: &Session<'_>) -> Option<LinkHosts> {
+        Some(LinkHosts { hosts: self.spec.link_hosts.clone(), source: "spec.linkHosts" })
+    }
+
     async fn follow_up(
         &self,
         session: &Session<'_>,
         _: &Value,
         details: &mut TenantDetails,
     ) -> Result<(), Halt> {
-        // Again, for a permission that was being declared the first time.
+        // Again, for a permission or link that was being declared the first time.
         shut_out(session, &self.vhost(), &withdrawn(self, details)).await?;
         details.namespaces.retain(|namespace| self.spec.namespaces.contains(namespace));
 
@@ -105,10 +113,12 @@ fn recorded(tenant: &Tenant) -> TenantDetails {
     tenant.status.as_ref().map(|status| status.details.clone()).unwrap_or_default()
 }
 
-/// Deletes the permissions that these namespaces have declared in the vhost, and ends their users' connections.
+/// Deletes the permissions and links that these namespaces have in the vhost, and ends their users' connections.
 async fn shut_out(session: &Session<'_>, vhost: &str, namespaces: &[String]) -> Result<(), client::Error> {
+    let kinds = [Permission::kind(&()), Shovel::kind(&()), Federation::kind(&())];
     let others = namespaces.iter().filter(|&namespace| *namespace != session.id.namespace);
-    let owners: Vec<_> = others.map(|namespace| format!("{} {namespace}/", Permission::kind(&()))).collect();
+    let owners: Vec<_> =
+        others.flat_map(|namespace| kinds.iter().map(move |kind| format!("{kind} {namespace}/"))).collect();
     if owners.is_empty() {
         return Ok(());
     }
@@ -126,6 +136,20 @@ async fn shut_out(session: &Session<'_>, vhost: &str, namespaces: &[String]) -> 
             && owners.iter().any(|prefix| owner.starts_with(prefix))
         {
             delete(session.broker.clone().owned_by(owner), Path::permissions(vhost, user)).await?;
+        }
+    }
+    for component in [SHOVEL, UPSTREAM] {
+        let listing = Path::new(["parameters", component, vhost]);
+        for link in session.broker.find::<Vec<Value>>(&listing).await?.unwrap_or_default() {
+            if let (Some(name), Some(owner)) = (link["name"].as_str(), link["warren_owner"].as_str())
+                && owners.iter().any(|prefix| owner.starts_with(prefix))
+            {
+                delete(
+                    session.broker.clone().owned_by(owner),
+                    link_states::parameter(component, vhost, name),
+                )
+                .await?;
+            }
         }
     }
     // A consumer would otherwise go on receiving.

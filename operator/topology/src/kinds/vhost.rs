@@ -9,7 +9,9 @@ use warren_operator_common::Object;
 use warren_operator_common::status::Report;
 
 use crate::Halt;
+use crate::grants::Standing;
 use crate::kind::{Declaration, Existing, Field, Kind, Limits, Removal, Target};
+use crate::link_hosts::LinkHosts;
 use crate::session::Session;
 
 /// `kubectl delete -f` may reach a Vhost some time before its Queues.
@@ -45,6 +47,12 @@ impl Kind for Vhost {
             path: Path::vhost_limits(&self.spec.name),
             values: values.map(|(name, value)| (name, value.map(i64::from))).into(),
         })
+    }
+
+    fn link_hosts(&self, session: &Session<'_>) -> Option<LinkHosts> {
+        let Standing::Listed { link_hosts, .. } = &session.standing else { return None };
+        let source = "the cluster's annotation warrenmq.io/topology-allowed-link-hosts";
+        Some(LinkHosts { hosts: link_hosts.clone(), source })
     }
 
     fn removal(&self) -> Removal {

@@ -54,12 +54,7 @@ pub fn user(converter: &mut Converter<'_>, item: &mut Item) -> Result<(), String
 
     let name = names::of(converter.cluster, &[&username], "");
     let secret = format!("{name}-import");
-    if converter.taken.claim("Secret", &secret, credentials.to_string())? {
-        let metadata = json!({ "name": secret });
-        let manifest =
-            json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": credentials });
-        converter.conversion.manifests.push(manifest);
-    }
+    converter.add_secret(&secret, credentials)?;
     let limits = limits(converter, given_limits, ["connections", "channels"], &subject)?;
     converter.add(
         "User",

@@ -20,11 +20,14 @@ import {
   stateBadge,
   stats,
 } from "../ui/parts.js";
-import { countColumn, loadPage, pagedList, table, vhostColumn } from "../ui/table.js";
+import { loadPage, pagedList, table, vhostColumn } from "../ui/table.js";
 import { channelColumns, ownOnly } from "./channels.js";
 
 /** @param {Connection} connection */
 const age = (connection) => duration(Math.max(0, Math.round((Date.now() - connection.connected_at) / 1000)));
+
+/** AMQP 1.0 and the stream protocol have none. @param {Connection} connection */
+const hasChannels = (connection) => connection.protocol === "AMQP 0-9-1";
 
 /** @returns {Page<Paged<Connection>>} */
 export function connectionsPage() {
@@ -51,7 +54,12 @@ export function connectionsPage() {
         },
         { title: "Node", sort: "node", cell: (it) => it.node },
         { title: "State", sort: "state", cell: (it) => stateBadge(it.state) },
-        countColumn("Channels", "channels"),
+        {
+          title: "Channels",
+          sort: "channels",
+          numeric: true,
+          cell: (it) => count(hasChannels(it) ? it.channels : null),
+        },
         {
           title: "In",
           sort: "recv_oct_details.rate",
@@ -111,7 +119,7 @@ export function connectionPage(name) {
         stats(
           ["In", byteRate(connection.recv_oct_details), `${bytes(connection.recv_oct)} in all`],
           ["Out", byteRate(connection.send_oct_details), `${bytes(connection.send_oct)} in all`],
-          ["Channels", count(connection.channels)],
+          hasChannels(connection) && ["Channels", count(connection.channels)],
           ["Age", age(connection)],
         ),
         sideBySide(

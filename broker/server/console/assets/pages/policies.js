@@ -40,12 +40,34 @@ const TARGETS = {
   all: QUEUE_TYPES,
 };
 
+/** The keys that federate. A policy has at most one. @type {Record<string, {label: string, help: string}>} */
+const FEEDS = {
+  "federation-upstream": { label: "Upstream", help: "The name of one in this vhost." },
+  "federation-upstream-set": { label: "Set of upstreams", help: "The set all has every upstream." },
+};
+
+/** @param {string} key @param {string} firstKey @param {unknown} firstName */
+function feedFields(key, firstKey, firstName) {
+  const choices = Object.entries(FEEDS).map(
+    ([key, { label }]) => /** @type {[string, string]} */ ([key, label]),
+  );
+  const value = key === firstKey ? firstName : "";
+  return [
+    select("feed", "Federate from", [["", "Not set"], ...choices], { value: firstKey }),
+    key && input(key, FEEDS[key].label, { required: true, value, help: FEEDS[key].help, aside: code(key) }),
+  ];
+}
+
 /** @param {Kind} kind @param {{vhost: string, name: string}} policy */
 const routeOf = (kind, { vhost, name }) => kind.collection + path`/${vhost}/${name}`;
 
 /** @param {Kind} kind @param {Policy} [policy] */
 function editPolicy(kind, policy) {
   const { "alternate-exchange": alternate, ...definition } = policy?.definition ?? {};
+  const firstFeed = Object.keys(FEEDS).find((key) => key in definition) ?? "";
+  const firstFeedName = definition[firstFeed];
+  delete definition[firstFeed];
+  const feedOf = (/** @type {Values} */ values) => values.feed ?? firstFeed;
   const firstTarget = policy?.["apply-to"] ?? "quorum_queues";
   const targetOf = (/** @type {Values} */ values) => values.target ?? firstTarget;
   const keysOf = (/** @type {Values} */ values) =>
@@ -73,6 +95,9 @@ function editPolicy(kind, policy) {
           value: alternate,
           help: "Gets what no binding of an exchange matches.",
         }),
+      kind.holder === "policy" &&
+        (targetOf(values) !== "streams" || firstFeed) &&
+        feedFields(feedOf(values), firstFeed, firstFeedName),
       TARGETS[targetOf(values)].length > 1 &&
         note("warn", "A key meant for another type can make a queue skip the whole policy."),
       keysOf(values).view(values),
@@ -86,6 +111,7 @@ function editPolicy(kind, policy) {
         definition: {
           ...keysOf(values).read(values),
           ...(values.alternate && { "alternate-exchange": values.alternate }),
+          ...(values.feed && { [values.feed]: values[values.feed] }),
         },
       });
       return `Saved ${named.name}.`;

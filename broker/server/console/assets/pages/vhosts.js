@@ -127,6 +127,7 @@ export function vhostPage(name) {
         ["Tags", vhost.tags.join(", ")],
         ["Default queue type", vhost.default_queue_type],
         ["Queue defaults", vhost.warren_queue_defaults && pairs(vhost.warren_queue_defaults)],
+        ["Links may reach", vhost.warren_link_hosts && ["this vhost", ...vhost.warren_link_hosts].join(", ")],
       ]);
       return [
         heading(
