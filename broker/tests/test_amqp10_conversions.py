@@ -132,3 +132,18 @@ def test_properties_too_large_for_0_9_1_come_as_the_body(vhost, amqp10, client):
     wire.sender("/queues/q")
     assert wire.publish(sent).kind == "accepted"
     assert client.take("q").body == sent
+
+
+@pytest.mark.differs
+def test_a_replayed_dead_letter_keeps_its_bytes_and_forgets_its_death(vhost, amqp10, api):
+    vhost.graveyard()
+    vhost.queue("quorum", dead_letter_exchange="dead")
+    wire = amqp10.wire()
+    wire.sender("/queues/q")
+    assert wire.publish(BARE).kind == "accepted"
+    wire.receiver("/queues/q", credit=2)
+    wire.settle(wire.expect("transfer"), "rejected")
+    vhost.home.expect_ready("dead", 1)
+    assert api.post(f"warren/queues/{vhost}/dead/replay", {}).json["replayed"] == 1
+    replayed = wire.expect("transfer").payload
+    assert replayed.endswith(BARE) and b"x-warren-replay-count" in replayed and b"death" not in replayed

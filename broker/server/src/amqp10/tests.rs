@@ -63,6 +63,10 @@ impl Rig {
         self.connection.observe(Instant::now(), self.metadata.clone(), true);
         action(&mut self.connection);
         self.connection.finish_batch();
+        self.answer_all();
+    }
+
+    fn answer_all(&mut self) {
         for Request { op, ticket, .. } in self.connection.context.take_requests().collect::<Vec<_>>() {
             if let Op::Grant { consumer, total: total @ 1.., question: None } = op {
                 let message =
