@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from harness.cluster import member_settings
+from harness.cluster import member_settings, reserved_address
 from harness.links import Cable
 from harness.process import Process
 from harness.vhost import Vhost
@@ -21,11 +21,15 @@ def only_on_warren(is_warren):
 def far_cluster(tmp_path_factory):
     directory = tmp_path_factory.mktemp("far")
     with ExitStack() as stack:
+        members = stack.enter_context(member_settings(directory, 3))
+        for settings in members:
+            # A node that a test has killed must be found again, to clean up.
+            settings["WARREN_HTTP_LISTEN"] = stack.enter_context(reserved_address())
         processes = {
             it["WARREN_NODE_NAME"]: stack.enter_context(
                 Process(os.environ["WARREN_BIN"], it, directory / f"{it['WARREN_NODE_NAME']}.log")
             )
-            for it in stack.enter_context(member_settings(directory, 3))
+            for it in members
         }
         for process in processes.values():
             process.await_ready()
