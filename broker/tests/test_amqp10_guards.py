@@ -6,9 +6,10 @@ from contextlib import ExitStack
 
 import pytest
 from rabbitmq_amqp_python_client import AmqpMessageRejectedException, symbol
+from rabbitmq_amqp_python_client.qpid.proton import Described
 
 from harness.amqp10 import Amqp10
-from harness.amqp10_wire import Amqp10Wire, composite, data, encode
+from harness.amqp10_wire import Amqp10Wire, composite, data, encode, section
 from harness.lone_node import lone_node
 from harness.management import assert_has, escape
 from harness.tls import Certificates, tls_node
@@ -232,3 +233,105 @@ def test_a_certificate_logs_in_over_tls(tmp_path):
         assert [wire.log_in("", "", "EXTERNAL") for wire in wires] == [0, 1, 1]
         wires[0].open(None)
         wires[0].begin()
+
+
+def attach_management(wire, handle, role):
+    ends = {end: composite(end, address="/management") for end in ("source", "target")}
+    wire.send("attach", name="pair", handle=handle, role=role, initial_delivery_count=0, **ends)
+    return wire.expect("attach")
+
+
+def ask(wire, message_id):
+    wire.transfer(encode(composite("properties", message_id=message_id, to="/x", subject="GET")) + data(b""))
+
+
+@OWN_NODE
+def test_a_response_that_has_begun_outlasts_another_link_of_its_name(vhost, amqp10):
+    wire = amqp10.wire(window=1, max_frame_size=512)
+    attach_management(wire, 0, False)
+    attach_management(wire, 2, True)
+    wire.first_count = attach_management(wire, 1, True).initial_delivery_count
+    wire.grant(2)
+    ask(wire, "long" * 120)
+    pieces = [next(frame for frame in iter(wire.read, None) if frame.kind == "transfer")]
+    wire.send("detach", handle=2, closed=True)
+    ask(wire, "short")
+    wire.window = 10
+    wire.flow()
+    while b"short" not in pieces[-1].payload:
+        pieces += [frame for frame in [wire.read()] if frame.kind == "transfer"]
+    assert [bool(piece.more) for piece in pieces] == [True, False, False]
+    ask(wire, "x" * 600)
+    assert wire.failure() == "amqp:invalid-field"
+
+
+@OWN_NODE
+@pytest.mark.parametrize("capability", ["rabbitmq:volatile-queue", "temporary-queue"])
+def test_a_link_that_leaves_at_once_leaves_no_queue(vhost, amqp10, api, capability):
+    wire = amqp10.wire()
+    for _ in range(200):
+        wire.attach_receiver(None, settled=True, dynamic=True, capabilities=symbol(capability))
+        wire.send("detach", handle=1, closed=True)
+    for _ in range(200):
+        wire.expect("attach")
+        wire.expect("detach")
+    wire.receiver(None, dynamic=True)
+    eventually(lambda: len(api.get(f"queues/{vhost}")), 1)
+
+
+@OWN_NODE
+def test_settling_late_is_no_way_past_a_quota(vhost, amqp10, api, client):
+    vhost.queue("classic")
+    client.publish("q", "a" * 100)
+    api.put(f"vhost-limits/{vhost}/max-stored-bytes", {"value": 10})
+    wire = amqp10.wire()
+    wire.sender("/queues/q")
+    assert wire.publish(data(b"b")).kind == "rejected"
+    wire.transfer(data(b"c")[:3], more=True)
+    wire.transfer(data(b"c")[3:], settled=True)
+    wire.flow(handle=0, delivery_count=2, link_credit=0, echo=True)
+    wire.expect("flow")
+    client.expect_ready("q", 1)
+    api.delete(f"vhost-limits/{vhost}/max-stored-bytes")
+    client.expect_ready("q", 2)
+
+
+@OWN_NODE
+def test_a_user_id_of_another_type_is_refused(vhost, amqp10, client):
+    vhost.queue("classic")
+    wire = amqp10.wire()
+    wire.sender("/queues/q")
+    wire.transfer(encode(composite("properties", user_id=Described(symbol("x"), b"boss"))) + data(b"a"))
+    assert wire.failure() == "amqp:invalid-field"
+    client.expect_ready("q", 0)
+
+
+@OWN_NODE
+def test_annotations_that_shrink_messages_do_not_stall_their_consumer(vhost, amqp10):
+    vhost.queue("quorum")
+    wire, key = amqp10.wire(), symbol("x-note")
+    wire.sender("/queues/q")
+    for _ in range(40):
+        assert wire.publish(section(0x72, {key: "v" * 100_000}) + data(b"a")).kind == "accepted"
+    wire.receiver("/queues/q", credit=80)
+    for _ in range(80):
+        transfer = wire.expect("transfer")
+        if len(transfer.payload) > 100_000:
+            wire.settle(transfer, "modified", annotations={key: "v"})
+        else:
+            wire.settle(transfer, "accepted")
+    eventually(lambda: vhost.describe()["messages"], 0)
+
+
+@OWN_NODE
+def test_one_disposition_annotates_only_so_many_scattered_deliveries(vhost, amqp10, client):
+    vhost.queue("classic")
+    client.publish("q", ["a"] * 300)
+    wire = amqp10.wire()
+    wire.receiver("/queues/q", credit=300)
+    for transfer in [wire.expect("transfer") for _ in range(300)][::2]:
+        wire.settle(transfer, "accepted")
+    state = composite("modified", annotations={symbol("x-note"): "v" * 10_000})
+    wire.send("disposition", role=True, first=0, last=299, settled=True, state=state)
+    assert wire.failure() == "amqp:resource-limit-exceeded"
+    client.expect_ready("q", 150)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use warren_cluster::client::{Event, Request, Ticket};
 use warren_core::ids::{ClientId, ConsumerId, QueueId};
 use warren_core::message::{PackBuilder, Parts};
-use warren_core::queue::{ConsumeOptions, Delivery, Op, Outcome, Refusal, Reply, delivery_cost};
+use warren_core::queue::{ConsumeOptions, Delivery, Op, Outcome, Refusal, Reply};
 use warren_core::stream::{Membership, Publisher, StreamOp};
 use warren_protocol::stream::PublishedBuilder;
 
@@ -225,7 +225,7 @@ impl Client {
             }
             self.unsettled.push((consumer, delivery.number, label));
         }
-        let bytes = deliveries.iter().map(|it| delivery_cost(it.message.as_bytes().len())).sum();
+        let bytes = deliveries.iter().map(Delivery::cost).sum();
         self.request(queue, Op::Credit { consumer, bytes }, None);
     }
 

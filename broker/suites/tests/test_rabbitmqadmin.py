@@ -57,7 +57,7 @@ STEPS = [
     ("nodes list", "{node}"),
     ("nodes memory_breakdown_in_bytes --node {node}", "Metadata store"),
     ("auth_attempts stats --node {node}", "http"),
-    ("show churn", "Connections opened"),
+    ("show churn", "(re)declarations"),
     ("feature_flags enable_all", ""),
     ("feature_flags list", "rabbitmq_4.0.0"),
     ("plugins list_all", "rabbitmq_management"),

@@ -53,6 +53,9 @@ def test_upstreams_sets_and_policies_are_checked(vhost, api):
         api, vhost, {"value": {"uri": "amqp://", "ha-policy": "all"}}, "federation-upstream"
     )
     assert "'upstream'" in refusal(api, vhost, {"value": [{}]}, "federation-upstream-set")
+    assert "twice" in refusal(api, vhost, {"value": [{"upstream": "a"}] * 2}, "federation-upstream-set")
+    maker, trusting = api.login(vhost.user("policymaker")), {"uri": "amqp://", "trust-user-id": True}
+    assert "'trust-user-id'" in refusal(maker, vhost, {"value": trusting}, "federation-upstream")
     for definition in [
         {"federation-upstream": "a", "federation-upstream-set": "b"},
         {"federation-upstream-pattern": "a"},
@@ -117,6 +120,10 @@ def test_a_policymaker_has_only_its_own_rights(vhost, api, client):
     ]:
         maker.put(f"parameters/shovel/{vhost}/s", shovel_value(source, here, src_queue=queue))
         await_shovel(vhost, state, reason)
+    exported = api.get(f"definitions/{vhost}")
+    api.delete(f"parameters/shovel/{vhost}/s")
+    api.post(f"definitions/{vhost}", exported)
+    await_shovel(vhost, "running")
     api.delete(f"permissions/{vhost}/{name}")
     await_shovel(vhost, "terminated", "no access to vhost")
     assert api.status("PUT", "users/(link)", {"password": "secret", "tags": ""}) == 400

@@ -55,6 +55,17 @@ def test_a_message_is_unchanged_however_odd(vhost, far, client):
     assert_has(vars(first.properties), {"correlation_id": b"\xff\xfe", "priority": 3, "user_id": "guest"})
 
 
+def test_links_take_turns_with_messages_larger_than_their_memory(tmp_path):
+    with lone_node(tmp_path, WARREN_MEMORY_ALARM_BYTES=str(160 << 20)) as node, ExitStack() as stack:
+        home = Vhost([node], stack)
+        for name in "abcd":
+            home.queue("classic", name)
+            home.connect().publish(name, [b"x" * 12_000_000] * 2)
+        for name in "abcd":
+            set_shovel(home, local(home), local(home), name, src_queue=name)
+        eventually(lambda: [shovel(home, name).get("forwarded") for name in "abcd"], [2] * 4)
+
+
 def test_headers_and_properties_are_added_and_cc_makes_no_copy(vhost, client):
     vhost.queue("classic")
     client.publish("q", "a", headers={"CC": ["other"]}, app_id="old", type="kept")

@@ -142,6 +142,7 @@ fn notice(output: &Output, to: Incarnation, queue: &Queue, store: &mut Store) ->
                     number: unsettled.number,
                     history: unsettled.item.history,
                     message,
+                    stored_size: unsettled.item.facts.stored_size,
                 });
             }
             Notice::Delivered { consumer, deliveries }

@@ -56,7 +56,7 @@ pub enum Op {
         last: u64,
         outcome: Outcome,
     },
-    /// Gives back the [`delivery_cost`] of deliveries that have left the node's memory.
+    /// Gives back the [`Delivery::cost`] of deliveries that have left the node's memory.
     /// Send it whenever a quarter of [`CONSUMER_WINDOW`] has added up.
     Credit {
         consumer: ConsumerId,
@@ -253,6 +253,20 @@ pub struct Delivery {
     pub number: u64,
     pub history: History,
     pub message: Message,
+    /// The message's size before consumers annotated it, which is what the queue knows.
+    pub stored_size: u32,
+}
+
+impl Delivery {
+    /// Of a message as it is stored, delivered for the first time.
+    pub fn first(number: u64, message: Message) -> Self {
+        Self { number, history: History::default(), stored_size: message.as_bytes().len() as u32, message }
+    }
+
+    /// What it took from its consumer's window.
+    pub fn cost(&self) -> u64 {
+        delivery_cost(self.stored_size as usize)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

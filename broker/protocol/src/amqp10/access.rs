@@ -86,7 +86,7 @@ impl<'a> Value<'a> {
         match self {
             Self::List(_) | Self::Map(_) | Self::Array(_) if depth >= MAX_DEPTH => Err(DecodeError::TooDeep),
             // Items of no width are all alike.
-            Self::Array(items) if items.data.is_empty() => {
+            Self::Array(items) if matches!(items.constructor.last(), Some(0x40..=0x4F)) => {
                 items.iter().take(1).try_for_each(|it| it.map(drop))
             }
             Self::List(items) | Self::Map(items) | Self::Array(items) => {

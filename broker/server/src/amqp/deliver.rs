@@ -2,7 +2,7 @@
 
 use warren_core::ids::ConsumerId;
 use warren_core::message::Parts;
-use warren_core::queue::{CONSUMER_WINDOW, Delivery, History, Op, delivery_cost};
+use warren_core::queue::{CONSUMER_WINDOW, Delivery, History, Op};
 use warren_protocol::amqp091::method::{BasicDeliver, BasicGetOk};
 use warren_protocol::amqp091::{Properties, Table, write_content};
 
@@ -77,7 +77,7 @@ impl Channel {
             };
             deliver.encode(self.number, session.out());
             write_message(self.number, &message, delivery.history, session);
-            cost += delivery_cost(delivery.message.as_bytes().len());
+            cost += delivery.cost();
             if !consumer.auto_ack {
                 self.unacked
                     .push(self.last_delivery_tag, Unacked { queue, consumer: id, number: delivery.number });

@@ -121,8 +121,11 @@ impl Link {
             Role::Consumer(consumer) if *reply != Reply::Done => {
                 return Err(Error::from_queue(&consumer.queue, reply).into());
             }
-            _ => self.answer_receiver(wire, context),
+            // From now on it goes with its consumer.
+            Role::Consumer(consumer) if consumer.queue.is_for_replies() => self.temporary_queue = None,
+            _ => {}
         }
+        self.answer_receiver(wire, context);
         Ok(())
     }
 

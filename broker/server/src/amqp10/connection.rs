@@ -12,6 +12,7 @@ use super::closing::Closing;
 use super::confirms::Fates;
 use super::fault::{DECODE_ERROR, FRAMING_ERROR, Fault, ILLEGAL_STATE, Result, Scope};
 use super::handshake::Step;
+use super::limits::JOBS;
 use super::link::{Link, handle_of};
 use super::session::Session;
 use super::wire::Wire;
@@ -34,8 +35,8 @@ pub struct Connection {
     /// The largest frame that the client may send. The context has the largest that it takes.
     pub frame_max: usize,
     pub is_blocked: bool,
-    /// Input has stopped at a frame that would drop held messages, when this many bytes were held.
-    pub stalled_at: Option<usize>,
+    /// Input has stopped at a frame that must wait, when this was the [`Self::backlog`].
+    pub stalled_at: Option<(usize, usize)>,
 }
 
 impl Connection {
@@ -76,8 +77,10 @@ impl Connection {
             (Phase::Closing(_), Performative::Close(_)) => self.on_close_while_closing(),
             (Phase::Closing(_), _) => {}
             _ if kind != FrameKind::Amqp => return Err(unexpected(&performative)),
-            _ if self.would_drop_held(channel, &performative) => {
-                self.stalled_at = Some(self.context.held_bytes)
+            _ if self.would_drop_held(channel, &performative) => self.stalled_at = Some(self.backlog()),
+            // A link has one job at a time, but a job outlasts a link that is detached.
+            (_, Performative::Attach(_)) if self.context.unanswered_jobs >= JOBS => {
+                self.stalled_at = Some(self.backlog())
             }
             (_, Performative::Close(_)) => self.close_for_peer(),
             (_, Performative::Begin(begin)) => return self.begin(channel, begin),
@@ -88,6 +91,10 @@ impl Connection {
             }),
         }
         Ok(())
+    }
+
+    pub fn backlog(&self) -> (usize, usize) {
+        (self.context.held_bytes, self.context.unanswered_jobs)
     }
 
     /// Leaving is no way past an alarm or a quota, and no reason to drop the messages sent before.

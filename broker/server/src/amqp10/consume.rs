@@ -10,8 +10,7 @@ use warren_core::conversion::write_head;
 use warren_core::ids::ConsumerId;
 use warren_core::metadata::QueueRecord;
 use warren_core::queue::{
-    CONSUMER_WINDOW, CancelReason, ConsumeOptions, Delivery, Op, Outcome, Question, QueueKind, Refusal,
-    Reply, delivery_cost,
+    CONSUMER_WINDOW, CancelReason, ConsumeOptions, Delivery, Op, Outcome, Question, QueueKind, Refusal, Reply,
 };
 
 use super::Context;
@@ -103,7 +102,7 @@ impl Consumer {
             if sender.transmit(&head, message.body, wire, context) {
                 let size = delivery.message.as_bytes().len();
                 numbers = Some((numbers.map_or(number, |(first, _)| first), number));
-                (cost, count) = (cost + delivery_cost(size), count + 1);
+                (cost, count) = (cost + delivery.cost(), count + 1);
                 repeats += u64::from(delivery.history.redelivered);
                 context.unfinished_bytes -= size;
                 self.waiting.pop_front();

@@ -12,6 +12,12 @@ pub const PUBLISH_CREDIT: u32 = 4096;
 /// Also how many responses may wait for credit in one session.
 pub const REQUEST_CREDIT: u32 = 8;
 pub const REQUEST_BYTES: usize = 128 << 10;
+/// Of a request's message-id, encoded, which its response repeats.
+pub const REQUEST_ID_BYTES: usize = 512;
+/// With this many changes under way, a connection's next attach waits.
+pub const JOBS: usize = 64;
+/// What one disposition's annotations may take, with a copy for each run of neighbouring deliveries.
+pub const DISPOSITION_ANNOTATION_BYTES: usize = 1 << 20;
 /// Of a message's sections before its body.
 pub const HEAD_BYTES: usize = 128 << 10;
 /// Of a link's name or address.

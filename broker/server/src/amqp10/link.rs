@@ -43,6 +43,16 @@ pub fn new_ticket(link: Serial, context: &mut Context) -> Serial {
     new_serial(link.channel(), handle_of(link), context)
 }
 
+/// Says whether there is such a queue.
+pub fn delete_temporary(name: &str, link: Serial, context: &mut Context) -> bool {
+    let Some(queue) = context.metadata.queue(&context.login.vhost, name).map(|it| it.id) else {
+        return false;
+    };
+    let ticket = new_ticket(link, context);
+    context.start(ticket, Job::DeleteQueue { queue, if_empty: false, if_unused: false });
+    true
+}
+
 pub enum Role {
     Undecided,
     /// The client publishes, or sends management requests.
@@ -77,6 +87,8 @@ pub struct Link {
     pub wait: Option<Box<Wait>>,
     /// For a link on which the client receives. Credit may come before the role is known.
     pub sender: Sender,
+    /// The management response in which the session's window closed.
+    pub response: Vec<u8>,
     /// A queue that ends with the link.
     pub temporary_queue: Option<String>,
     pub is_due: bool,
@@ -97,6 +109,7 @@ impl Link {
             unanswered: Some(attach.to_vec()),
             wait: None,
             sender: Sender::new(handle),
+            response: Vec::new(),
             temporary_queue: None,
             is_due: false,
             _room: context.registration.room_for_consumer(),
@@ -193,19 +206,18 @@ impl Link {
 
     pub fn release(&mut self, unsettled: Outcome, wire: &mut Wire, context: &mut Context) {
         context.held_bytes -= self.unanswered.take().map_or(0, |attach| attach.len());
-        self.wait = None;
+        context.unfinished_bytes -= std::mem::take(&mut self.response).len();
+        let awaited = self.wait.take().map(|wait| wait.ticket);
         match std::mem::replace(&mut self.role, Role::Detached) {
             Role::Receiver(receiver) => receiver.release(context),
             Role::Consumer(consumer) => consumer.release(unsettled, wire, context),
-            Role::Responses => wire.responses.retain(|response| response.link != self.name),
+            Role::Responses => wire.drop_responses(Some(&self.name), context),
             Role::Undecided | Role::Detached => {}
         }
-        let temporary = self.temporary_queue.take();
-        if let Some(queue) =
-            temporary.and_then(|name| Some(context.metadata.queue(&context.login.vhost, &name)?.id))
+        if let Some(name) = self.temporary_queue.take()
+            && !delete_temporary(&name, self.serial, context)
         {
-            let ticket = new_ticket(self.serial, context);
-            context.start(ticket, Job::DeleteQueue { queue, if_empty: false, if_unused: false });
+            context.unwanted_queues.extend(awaited.map(|ticket| (ticket.0, name)));
         }
     }
 

@@ -12,7 +12,7 @@ use warren_protocol::amqp10::HEARTBEAT;
 use super::Context;
 use super::connection::{Connection, Phase};
 use super::handshake::Step;
-use super::link::{Link, Role};
+use super::link::{Link, Role, delete_temporary};
 use crate::directory::{Activity, Protocol};
 use crate::front::jobs::Answer;
 use crate::front::serial::Serial;
@@ -114,6 +114,9 @@ impl Machine for Connection {
 
     fn on_job_done(&mut self, ticket: Serial, answer: Answer) {
         self.context.unanswered_jobs -= 1;
+        if let Some(name) = self.context.unwanted_queues.remove(&ticket.0) {
+            delete_temporary(&name, ticket, &mut self.context);
+        }
         self.on_answer(ticket, answer);
     }
 
@@ -214,7 +217,7 @@ impl Machine for Connection {
     }
 
     fn may_resume(&self) -> bool {
-        self.stalled_at.is_some_and(|held| held != self.context.held_bytes)
+        self.stalled_at.is_some_and(|backlog| backlog != self.backlog())
     }
 
     /// A connection that does more than publish must be heard past what its publishers' credit lets them send.

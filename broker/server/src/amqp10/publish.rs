@@ -149,7 +149,9 @@ fn send(
         let detail = format!("the sections before the body take more than {HEAD_BYTES} bytes");
         return Err(Fault::link(MESSAGE_SIZE_EXCEEDED, detail));
     }
-    if let Some(claimed) = sections.properties.user_id.as_bytes() {
+    if !sections.properties.user_id.is_null() {
+        let claimed = sections.properties.user_id.as_bytes();
+        let claimed = claimed.ok_or_else(|| Fault::link(INVALID_FIELD, "a user-id is binary"))?;
         context.check_user_id(claimed).map_err(|error| Fault::link(UNAUTHORIZED_ACCESS, error.detail()))?;
     }
     let (exchange, routing_key) = destination.exchange_and_key(sections)?;

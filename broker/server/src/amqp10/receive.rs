@@ -25,6 +25,8 @@ struct Piece {
     delivery_id: u32,
     is_first: bool,
     is_settled: bool,
+    /// The message's earlier frames were not settled.
+    settles: bool,
     has_more: bool,
     is_aborted: bool,
 }
@@ -97,10 +99,12 @@ impl Receiver {
                 required(transfer.delivery_id, "delivery-id")?
             }
         };
+        let was_settled = earlier.is_some_and(|earlier| earlier.is_settled);
         let piece = Piece {
             delivery_id,
             is_first: earlier.is_none(),
-            is_settled: transfer.settled.is_true() || earlier.is_some_and(|earlier| earlier.is_settled),
+            is_settled: transfer.settled.is_true() || was_settled,
+            settles: transfer.settled.is_true() && !was_settled,
             has_more: transfer.more.is_true(),
             is_aborted: transfer.aborted.is_true(),
         };
@@ -111,7 +115,11 @@ impl Receiver {
     /// A message that cannot be told of a refusal waits for room in its vhost instead.
     fn must_wait(&self, piece: Piece, is_busy: bool, wire: &mut Wire, context: &mut Context) -> bool {
         if !piece.is_first {
-            return false;
+            let is_blocked = piece.settles
+                && self.destination.is_some()
+                && matches!(context.quota_verdict(), Verdict::Exhausted(_));
+            wire.is_blocked |= is_blocked;
+            return is_blocked;
         }
         if self.destination.is_none() {
             return is_busy || wire.responses.len() >= REQUEST_CREDIT as usize;

@@ -187,6 +187,7 @@ impl Session {
     /// What the client has not settled counts as failed.
     pub fn release(&mut self, context: &mut Context) {
         self.wire.write_verdicts(context);
+        self.wire.drop_responses(None, context);
         self.wire = Wire { channel: self.wire.channel, ..Wire::default() };
         for mut link in std::mem::take(&mut self.links).into_values() {
             link.release(Outcome::Fail, &mut self.wire, context);

@@ -8,6 +8,7 @@ use warren_protocol::amqp10::performative::{DeliveryState, Disposition, SENDER};
 
 use super::Context;
 use super::fault::{Fault, INVALID_FIELD, RESOURCE_LIMIT_EXCEEDED, Result, required};
+use super::limits::DISPOSITION_ANNOTATION_BYTES;
 use super::link::new_ticket;
 use super::session::Session;
 use crate::front::serial::Serial;
@@ -47,11 +48,19 @@ impl Session {
         let (mut from, last) =
             widen(first, disposition.last.to().unwrap_or(first), self.wire.next_delivery_id);
         let (mut count, mut run) = (0, None::<(Unsettled, u64)>);
+        let mut copied = 0;
         while let Some((id, next)) = self.wire.unsettled.pop_within(from, last) {
             (from, count) = (id + 1, count + 1);
             match &mut run {
                 Some((start, end)) if start.consumer == next.consumer && *end + 1 == next.number => *end += 1,
-                _ => settle(run.replace((next, next.number)), outcome, &annotations, context),
+                _ => {
+                    copied += annotations.size();
+                    settle(run.replace((next, next.number)), outcome, &annotations, context);
+                }
+            }
+            if copied > DISPOSITION_ANNOTATION_BYTES {
+                let detail = "a disposition's annotations are for too many scattered deliveries";
+                return Err(Fault::session(RESOURCE_LIMIT_EXCEEDED, detail));
             }
         }
         settle(run, outcome, &annotations, context);

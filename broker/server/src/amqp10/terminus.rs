@@ -70,7 +70,7 @@ impl Link {
                 let name = declaration.name.clone();
                 self.address = Some(queue_to_address(name.as_bytes()));
                 changes.push_back(Command::DeclareQueue(declaration));
-                name
+                self.temporary_queue.insert(name).clone()
             }
             _ if source.dynamic.is_true() => self.make_dynamic(source.capabilities, &mut changes, context)?,
             None => return Err(Fault::link(INVALID_FIELD, "a source needs an address")),

@@ -8,7 +8,7 @@ use warren_core::access::PasswordHash;
 use warren_core::ids::{ClientId, Incarnation, NodeId};
 use warren_core::message::{Message, Parts};
 use warren_core::metadata::{Command, Metadata};
-use warren_core::queue::{Delivery, History, Op, Reply};
+use warren_core::queue::{Delivery, Op, Reply};
 use warren_core::roster::{NodeInfo, RosterChange, Site};
 use warren_protocol::amqp10::performative::*;
 use warren_protocol::amqp10::{Frame, PROTOCOL_HEADER, Properties, SASL_HEADER, Section, Value, encoded};
@@ -71,7 +71,7 @@ impl Rig {
             if let Op::Grant { consumer, total: total @ 1.., question: None } = op {
                 let message =
                     Message::new(&Parts { properties: &[0, 0], body: &[7; 700], ..Parts::default() });
-                let deliveries = vec![Delivery { number: total - 1, history: History::default(), message }];
+                let deliveries = vec![Delivery::first(total - 1, message)];
                 self.step(|connection| connection.on_event(Event::Delivered { consumer, deliveries }));
             }
             let reply = if matches!(op, Op::Count { .. }) {

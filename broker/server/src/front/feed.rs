@@ -12,7 +12,7 @@ use warren_core::message::Message;
 use warren_core::metadata::QueueRecord;
 use warren_core::policy::parse_age;
 use warren_core::queue::{
-    CONSUMER_WINDOW, CancelReason, Delivery, History, MAX_UNSETTLED, Question, Refusal, Reply, delivery_cost,
+    CONSUMER_WINDOW, CancelReason, Delivery, MAX_UNSETTLED, Question, Refusal, Reply, delivery_cost,
 };
 use warren_core::selector::Selector;
 use warren_core::stream::Filter;
@@ -204,7 +204,7 @@ impl Feed {
     fn push(&mut self, message: Message) {
         self.count += 1;
         self.cost += delivery_cost(message.as_bytes().len());
-        self.pending.push(Delivery { number: self.count, history: History::default(), message });
+        self.pending.push(Delivery::first(self.count, message));
     }
 
     fn flush(&mut self, share: Option<Share>) {

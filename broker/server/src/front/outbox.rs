@@ -72,6 +72,8 @@ pub struct Outbox {
     spread: usize,
     requests: Vec<Request>,
     sent: HashMap<Ticket, Sent>,
+    /// The size of each unanswered [`Op::Annotate`].
+    annotating: HashMap<Ticket, usize>,
     unanswered_bytes: usize,
     tickets: Serials,
 }
@@ -148,6 +150,10 @@ impl Outbox {
         if let Some(&lane) = self.lane_of.get(&queue) {
             self.finish(lane);
         }
+        if let (Op::Annotate { annotations, .. }, Some(ticket)) = (&op, ticket) {
+            self.unanswered_bytes += annotations.size();
+            self.annotating.insert(ticket, annotations.size());
+        }
         self.requests.push(Request { queue, op, ticket });
     }
 
@@ -165,6 +171,7 @@ impl Outbox {
     }
 
     pub fn take_sent(&mut self, ticket: Ticket) -> Option<Sent> {
+        self.unanswered_bytes -= self.annotating.remove(&ticket).unwrap_or(0);
         let sent = self.sent.remove(&ticket)?;
         self.unanswered_bytes -= sent.pack.size() + PACK_OVERHEAD;
         Some(sent)

@@ -1,6 +1,6 @@
 //! What the channels, or the AMQP 1.0 sessions, of one connection share.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
@@ -118,6 +118,8 @@ pub struct Session {
     staged_bytes: usize,
     /// The part of that which is in unfinished messages.
     pub unfinished_bytes: usize,
+    /// Temporary queues whose links ended before they were declared, by the ticket of the declaration.
+    pub unwanted_queues: BTreeMap<u64, String>,
     /// Every exclusive queue that this connection owns, and perhaps some that are gone.
     exclusive_queues: BTreeSet<String>,
     prune_exclusive_at: usize,
@@ -165,6 +167,7 @@ impl Session {
             writable: Vec::new(),
             staged_bytes: 0,
             unfinished_bytes: 0,
+            unwanted_queues: BTreeMap::new(),
             exclusive_queues: BTreeSet::new(),
             prune_exclusive_at: 0,
         }

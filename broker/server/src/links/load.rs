@@ -10,7 +10,7 @@ use super::client::{Client, Message};
 use super::settings::AckMode;
 use crate::budget::{Budget, Share};
 
-/// A link may always hold this much, and up to the next while the node has room. One more message may arrive.
+/// A link may always hold this much, and up to the next while the node has room. A larger message waits for room.
 const OWN_BYTES: usize = 128 * 1024;
 const MAX_BYTES: usize = 8 << 20;
 const OVERHEAD_BYTES: usize = 256;
@@ -38,6 +38,8 @@ impl Held {
 pub struct Load {
     mode: AckMode,
     memory: Share,
+    /// For a large body that is arriving.
+    reserved: Option<Share>,
     arrivals: u64,
     /// By serial.
     waiting: BTreeMap<u64, Held>,
@@ -62,6 +64,7 @@ impl Load {
         Self {
             mode,
             memory: memory.empty_share(),
+            reserved: None,
             arrivals: 0,
             waiting: BTreeMap::new(),
             unconfirmed: BTreeMap::new(),
@@ -87,9 +90,25 @@ impl Load {
         self.len() == 0
     }
 
-    pub fn has_room(&self) -> bool {
-        let held = self.memory.amount();
-        held < OWN_BYTES || (held < MAX_BYTES && self.memory.budget().has_room())
+    /// Whether to read on from a source that is sending a body of this size, or none.
+    pub fn make_room(&mut self, expected_bytes: usize) -> bool {
+        let (held, budget) = (self.memory.amount(), self.memory.budget());
+        if expected_bytes <= OWN_BYTES {
+            self.reserved = None;
+            return held < OWN_BYTES || (held < MAX_BYTES && budget.has_room());
+        }
+        if self.reserved.is_none() && held < MAX_BYTES {
+            self.reserved = budget.try_overdraw(expected_bytes);
+        }
+        self.reserved.is_some()
+    }
+
+    /// Ends when other links have made room, if that is what is lacking.
+    pub async fn relieved(&self) {
+        match self.memory.budget() {
+            budget if self.memory.amount() < MAX_BYTES => budget.room().await,
+            _ => std::future::pending().await,
+        }
     }
 
     pub fn owes_acks(&self) -> bool {
@@ -106,6 +125,7 @@ impl Load {
         let tag = (self.mode != AckMode::NoAck).then_some(tag);
         let held = Held { serial: self.arrivals, tag, message, is_returned: false, has_failed: false };
         self.memory.set(self.memory.amount() + held.size());
+        self.reserved = None;
         self.open_tags.extend(tag);
         self.waiting.insert(held.serial, held);
     }
@@ -135,20 +155,18 @@ impl Load {
         }
     }
 
-    /// A return has no number. Among messages that are alike, any one stands for it. If the broker has
-    /// changed the properties, each that it could be is sent again.
+    /// A return has no number, so each message that it could be is sent again. The broker may have changed
+    /// the properties.
     pub fn on_return(&mut self, returned: &Message) {
-        let is_like = |held: &&mut Held| {
-            !held.is_returned
-                && held.message.body == returned.body
-                && held.message.routing_key == returned.routing_key
+        let is_like = |held: &Held| {
+            held.message.body == returned.body && held.message.routing_key == returned.routing_key
         };
-        let is_same = |held: &&mut Held| {
+        let is_same = |held: &Held| {
             held.message.properties == returned.properties && held.message.exchange == returned.exchange
         };
-        match self.unconfirmed.values_mut().filter(is_like).find(is_same) {
-            Some(held) => held.is_returned = true,
-            None => self.unconfirmed.values_mut().filter(is_like).for_each(|held| held.is_returned = true),
+        let is_unchanged = self.unconfirmed.values().any(|held| is_like(held) && is_same(held));
+        for held in self.unconfirmed.values_mut() {
+            held.is_returned |= is_like(held) && (is_same(held) || !is_unchanged);
         }
     }
 

@@ -112,7 +112,8 @@ impl<E: Errand> Relay<E> {
                 break false;
             }
             let may_open = self.open_due_sides();
-            let is_reading = self.load.has_room()
+            let has_room = self.load.make_room(self.source.client().map_or(0, |it| it.expected_bytes()));
+            let is_reading = has_room
                 && self
                     .source
                     .client()
@@ -137,6 +138,7 @@ impl<E: Errand> Relay<E> {
                     (Err(failure), _) => self.fail_destination(&failure),
                     _ => {}
                 },
+                () = self.load.relieved(), if !has_room => {}
                 () = self.errand.stirred() => {}
                 () = sleep_until(retry_at.into_iter().chain(self.stop_by).min()) => {}
                 () = &mut stop, if self.stop_by.is_none() => self.stop_by = Some(Instant::now() + DRAIN_TIME),

@@ -15,8 +15,9 @@ use crate::system;
 const FORWARD_HEADER: &str = "x-shovelled";
 const STREAM_OFFSET: &str = "x-stream-offset";
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
-/// Longer than a broker takes to notice that a shovel's earlier connection is dead.
-const GHOST_TIME: Duration = Duration::from_secs(45);
+/// With three heartbeats, longer than a broker takes to notice that a shovel's earlier connection is dead.
+const GHOST_MARGIN: Duration = Duration::from_secs(15);
+const SHORTEST_GHOST_TIME: Duration = Duration::from_secs(45);
 
 pub struct Shovelling {
     dialler: Dialler,
@@ -72,11 +73,7 @@ impl Shovelling {
                 Some(0) if is_idle && self.ghost_until.is_some() && length.consumers == 0 => {
                     return Course::Reconnect;
                 }
-                Some(1..) if self.empty_looks >= 2 => {
-                    self.left = Some(0);
-                    source.cancel();
-                    return Course::Continue;
-                }
+                Some(1..) if self.empty_looks >= 2 => self.left = Some(0),
                 _ => {}
             }
         }
@@ -164,7 +161,8 @@ impl Errand for Shovelling {
             DeleteAfter::Never => None,
             DeleteAfter::Count(count) => Some(count.saturating_sub(load.forwarded)),
             DeleteAfter::QueueLength => {
-                self.ghost_until = length.filter(|it| it.consumers > 0).map(|_| now + GHOST_TIME);
+                let ghost_time = SHORTEST_GHOST_TIME.max(source.heartbeat() * 3 + GHOST_MARGIN);
+                self.ghost_until = length.filter(|it| it.consumers > 0).map(|_| now + ghost_time);
                 (self.next_look, self.empty_looks) = (Some(now + LOOK_INTERVAL), 0);
                 length.map(|it| it.ready)
             }
@@ -212,7 +210,10 @@ impl Errand for Shovelling {
     }
 
     fn steer(&mut self, source: &mut Client, load: &Load) -> Course {
-        if self.left == Some(0) {
+        // After a cut, only its consumer shows that a dead connection still holds messages.
+        let holds_some = !load.is_empty() || load.owes_acks();
+        let stays = holds_some && matches!(self.shovel.delete_after, DeleteAfter::QueueLength);
+        if self.left == Some(0) && !stays {
             source.cancel();
         }
         match self.shovel.delete_after {

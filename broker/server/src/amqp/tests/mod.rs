@@ -16,7 +16,7 @@ use warren_core::access::PasswordHash;
 use warren_core::ids::{ClientId, ConsumerId, Incarnation, NodeId};
 use warren_core::message::{Message, Parts};
 use warren_core::metadata::{Command, Metadata, QueueDeclaration};
-use warren_core::queue::{Delivery, History, Op, Refusal, Reply};
+use warren_core::queue::{Delivery, Op, Refusal, Reply};
 use warren_core::roster::{NodeInfo, RosterChange, Site};
 use warren_protocol::amqp091::method::*;
 use warren_protocol::amqp091::{
@@ -140,8 +140,7 @@ impl Rig {
 
     fn deliver(&mut self, consumer: ConsumerId, numbers: std::ops::RangeInclusive<u64>, body: &[u8]) {
         let message = Message::new(&Parts { properties: Properties::NONE, body, ..Parts::default() });
-        let deliveries =
-            numbers.map(|number| Delivery { number, history: History::default(), message: message.clone() });
+        let deliveries = numbers.map(|number| Delivery::first(number, message.clone()));
         let event = Event::Delivered { consumer, deliveries: deliveries.collect() };
         self.step(|connection| connection.on_event(event));
     }

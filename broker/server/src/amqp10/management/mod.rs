@@ -12,7 +12,8 @@ use self::step::{Failure, Progress, Step, Then};
 use super::Context;
 use super::address::decoded;
 use super::confirms::Verdict;
-use super::fault::{DECODE_ERROR, Fault, Result};
+use super::fault::{DECODE_ERROR, Fault, INVALID_FIELD, Result};
+use super::limits::REQUEST_ID_BYTES;
 use super::link::{Link, Next, Role};
 use super::session::Session;
 use super::wire::Wire;
@@ -30,6 +31,17 @@ pub struct Response {
     message: Vec<u8>,
 }
 
+impl Wire {
+    /// Those for the links of one name, or all.
+    pub fn drop_responses(&mut self, link: Option<&str>, context: &mut Context) {
+        self.responses.retain(|response| {
+            let is_kept = link.is_some_and(|link| link != response.link);
+            context.unfinished_bytes -= if is_kept { 0 } else { response.message.len() };
+            is_kept
+        });
+    }
+}
+
 impl Link {
     pub fn on_request(
         &mut self,
@@ -40,11 +52,16 @@ impl Link {
     ) -> Result {
         // RabbitMQ's Python client puts an empty body before the properties.
         let message = Sections::decode(payload).map_err(|error| Fault::link(DECODE_ERROR, error))?;
-        wire.verdicts.extend(unsettled, Verdict::Accepted);
         let Properties { message_id, to, subject, .. } = message.properties;
+        let message_id = encoded(|out| out.value(message_id));
+        if message_id.len() > REQUEST_ID_BYTES {
+            let detail = format!("a request's message-id takes more than {REQUEST_ID_BYTES} bytes");
+            return Err(Fault::link(INVALID_FIELD, detail));
+        }
+        wire.verdicts.extend(unsettled, Verdict::Accepted);
         let (method, target) = (subject.as_str().unwrap_or_default(), to.as_str().unwrap_or_default());
         let progress = route(method, target, message.body.value().unwrap_or_default(), context);
-        self.take_step(encoded(|out| out.value(message_id)), progress, wire, context)
+        self.take_step(message_id, progress, wire, context)
     }
 
     pub fn go_on_with(
@@ -88,23 +105,26 @@ impl Link {
                 .map(|map| map.entry(Value::text("http:response"), Value::text("1.1")));
             out.describe(Section::Value.code()).value(Value::from_encoded(&body));
         });
+        context.unfinished_bytes += message.len();
         wire.responses.push_back(Response { link: self.name.clone(), message });
         Ok(())
     }
 
     fn send_responses(&mut self, wire: &mut Wire, context: &mut Context) -> Result {
         let sender = &mut self.sender;
-        while let Some(position) = wire.responses.iter().position(|response| response.link == self.name) {
-            if wire.remote_incoming_window == 0 || (sender.credit == 0 && !sender.is_within_message()) {
+        loop {
+            if !sender.is_within_message() {
+                let Some(next) = wire.responses.iter().position(|it| it.link == self.name) else { break };
+                if wire.remote_incoming_window == 0 || sender.credit == 0 {
+                    return Ok(());
+                }
+                self.response = wire.responses.remove(next).map(|it| it.message).unwrap_or_default();
+                sender.begin(self.response.len(), wire)?;
+            }
+            if !sender.transmit(&self.response, &[], wire, context) {
                 return Ok(());
             }
-            let Some(response) = wire.responses.remove(position) else { break };
-            if !sender.is_within_message() {
-                sender.begin(response.message.len(), wire)?;
-            }
-            if !sender.transmit(&response.message, &[], wire, context) {
-                wire.responses.insert(position, response);
-            }
+            context.unfinished_bytes -= std::mem::take(&mut self.response).len();
         }
         if sender.must_drain || sender.must_echo {
             sender.send_flow(0, wire, context);

@@ -139,10 +139,15 @@ fn show(metadata: &Metadata, definition: Definition) -> Option<(&'static str, Va
             });
             ("bindings", shown)
         }
-        Definition::Parameter { spec, finished: None } => (
-            "parameters",
-            parameters::show_lasting(metadata.vhost(&spec.vhost)?.parameter(spec.component, &spec.name)?),
-        ),
+        Definition::Parameter { spec, finished: None } => {
+            let parameter = metadata.vhost(&spec.vhost)?.parameter(spec.component, &spec.name)?;
+            let mut shown = parameters::show_lasting(parameter);
+            // Or else an administrator's import would give the link an administrator's rights.
+            if let Some(author) = &spec.author {
+                shown["warren_author"] = json!(author);
+            }
+            ("parameters", shown)
+        }
         // A finished shovel would run again wherever the file is imported.
         Definition::Parameter { .. } => return None,
         // These go with their user or vhost, or together as one parameter.

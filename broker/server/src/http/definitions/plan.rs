@@ -237,8 +237,9 @@ impl Plan {
         let (vhost, name) = (self.vhost_of(&mut body)?, body.required_text("name")?);
         let component = body.required_text("component")?;
         if let Some(component) = Component::named(&component) {
-            let value = body.any("value").unwrap_or_default();
-            return body.finish().and_then(|()| self.link_parameter(&vhost, component, &name, value));
+            let (value, author) = (body.any("value").unwrap_or_default(), body.text("warren_author")?);
+            body.finish()?;
+            return self.link_parameter(&vhost, component, &name, value, author.as_deref());
         }
         let value = body.object("value")?;
         body.finish()?;
@@ -255,10 +256,11 @@ impl Plan {
         component: Component,
         name: &str,
         value: serde_json::Value,
+        author: Option<&str>,
     ) -> Result<(), ApiError> {
         let (home, kind) =
             (self.metadata.vhost(vhost).ok_or_else(|| MetadataError::no_vhost(vhost))?, component.name());
-        match links::admit(&self.metadata, home, component, name, value, None) {
+        match links::admit(&self.metadata, home, component, name, value, author) {
             Ok(spec) if self.is_start_up && home.has_spent(&spec) => {
                 self.warn(format!("{kind} '{name}' has finished, and is left out"))
             }

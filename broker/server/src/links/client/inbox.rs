@@ -56,6 +56,10 @@ impl Inbox {
         Self { max_message_bytes, partial: None }
     }
 
+    pub fn expected_bytes(&self) -> usize {
+        self.partial.as_ref().and_then(|partial| partial.body_size).unwrap_or(0)
+    }
+
     pub fn on_frame(&mut self, frame: Frame<'_>) -> Result<Option<Arrival>> {
         match (frame.kind, &mut self.partial) {
             (FrameKind::Heartbeat, _) => return Ok(None),

@@ -130,6 +130,15 @@ impl Client {
         self.unanswered == 0
     }
 
+    pub fn heartbeat(&self) -> Duration {
+        self.wire.heartbeat.unwrap_or_default()
+    }
+
+    /// The size of the body that is arriving.
+    pub fn expected_bytes(&self) -> usize {
+        self.inbox.expected_bytes()
+    }
+
     pub fn unwritten(&self) -> usize {
         self.wire.unwritten()
     }

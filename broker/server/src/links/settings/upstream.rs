@@ -1,5 +1,7 @@
 //! The parameters of federation: upstreams, and sets of them.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 use warren_core::metadata::{Component, ParameterSpec, Vhost};
 use warren_core::policy::{INTERNAL_PURPOSE, Upstreams};
@@ -31,7 +33,7 @@ pub struct Upstream {
 
 impl Upstream {
     pub fn read(spec: &ParameterSpec) -> Result<Self, String> {
-        let upstream = Self::of(Fields::of(value_of(spec))?, spec)?;
+        let upstream = Self::of(Fields::of(value_of(spec))?, spec)?.checked()?;
         if upstream.endpoint.uris.is_empty() { Err(missing("uri")) } else { Ok(upstream) }
     }
 
@@ -58,11 +60,20 @@ impl Upstream {
                     value.as_object_mut()?.extend(overrides);
                     let mut upstream = Self::of(Fields::of(value).ok()?, spec).ok()?;
                     upstream.endpoint.author.clone_from(author);
+                    upstream.trusts_user_id &= author.is_none() || set.author.is_none();
                     Some(upstream)
                 };
                 value_of(set).as_array().into_iter().flatten().filter_map(member).collect()
             }
         }
+    }
+
+    /// A link publishes at home with every right, so also under any user's name.
+    fn checked(self) -> Result<Self, String> {
+        if self.trusts_user_id && self.endpoint.author.is_some() {
+            return Err("only an administrator may set 'trust-user-id'".to_owned());
+        }
+        Ok(self)
     }
 
     fn of(mut fields: Fields, spec: &ParameterSpec) -> Result<Self, String> {
@@ -101,10 +112,13 @@ pub fn check_set(spec: &ParameterSpec) -> Result<Vec<Endpoint>, String> {
     if spec.name == ALL {
         return Err(format!("the set '{ALL}' is built in"));
     }
+    let mut members = BTreeSet::new();
     let check = |entry| {
         let mut fields = Fields::of(entry)?;
-        fields.name("upstream")?.ok_or_else(|| missing("upstream"))?;
-        Upstream::of(fields, spec).map(|upstream| upstream.endpoint)
+        let name = fields.name("upstream")?.ok_or_else(|| missing("upstream"))?;
+        let Upstream { endpoint, exchange, queue, .. } = Upstream::of(fields, spec)?.checked()?;
+        let is_new = members.insert((name.clone(), exchange, queue));
+        if is_new { Ok(endpoint) } else { Err(format!("the set has upstream '{name}' twice")) }
     };
     entries.into_iter().map(check).collect()
 }
