@@ -185,10 +185,12 @@ def test_an_alarm_holds_publishes_and_the_same_session_goes_on_consuming(start):
     vhost.home.publish("q", "a")
     wire = amqp10.wire(user)
     wire.sender("/queues/q")
+    wire.receiver("/queues/q")
     ballast = fill_memory(vhost)
     eventually(lambda: vhost.api.get("nodes")[0]["mem_alarm"])
     wire.transfer(data(b"b" * 100_000))
-    wire.receiver("/queues/q", credit=1)
+    eventually(lambda: vhost.api.get(connection_of(vhost.api, user))["state"], "blocked")
+    wire.grant(1)
     wire.settle(wire.expect("transfer"), "accepted")
     eventually(lambda: vhost.describe()["messages"], 0)
     assert vhost.api.get(connection_of(vhost.api, user))["state"] == "blocked"
@@ -282,7 +284,7 @@ def test_a_link_that_leaves_at_once_leaves_no_queue(vhost, amqp10, api, capabili
 @OWN_NODE
 def test_settling_late_is_no_way_past_a_quota(vhost, amqp10, api, client):
     vhost.queue("classic")
-    client.publish("q", "a" * 100)
+    client.publish("q", ["a" * 100])
     api.put(f"vhost-limits/{vhost}/max-stored-bytes", {"value": 10})
     wire = amqp10.wire()
     wire.sender("/queues/q")

@@ -54,6 +54,10 @@ fn split(list: &str) -> Result<Vec<&str>, &'static str> {
         if after.contains('@') || authority.matches('@').count() > 1 || rest.contains(char::is_whitespace) {
             return Err("must percent-encode spaces and the characters @ / ? # in names and passwords");
         }
+        // The broker would put back the password that an earlier owner of the link had set.
+        if authority.contains(":****@") {
+            return Err("must hold the real password, not ****");
+        }
     }
     Ok(uris)
 }
@@ -103,9 +107,15 @@ mod tests {
     fn uris_are_split_or_refused() {
         assert_eq!(split("amqp://\n"), Ok(vec!["amqp://"]));
         assert_eq!(split("amqps://u:p%40@a/v, amqp://b"), Ok(vec!["amqps://u:p%40@a/v", "amqp://b"]));
-        for wrong in
-            ["http://a", "amqp://a,", "amqp://u:1,2@a", "amqp://u:1/2@a", "amqp://u:1@2@a", "amqp://u:1 2@a"]
-        {
+        for wrong in [
+            "http://a",
+            "amqp://a,",
+            "amqp://u:1,2@a",
+            "amqp://u:1/2@a",
+            "amqp://u:1@2@a",
+            "amqp://u:1 2@a",
+            "amqp://u:****@a",
+        ] {
             assert!(split(wrong).is_err(), "{wrong}");
         }
     }
