@@ -7,6 +7,7 @@ pub mod changes;
 #[cfg(feature = "client")]
 pub mod client;
 pub mod conf;
+pub mod link_fields;
 pub mod local;
 pub mod management;
 pub mod warren;
@@ -22,12 +23,36 @@ pub const OWNER_HEADER: &str = "x-warren-owner";
 pub const MAX_OWNER_BYTES: usize = 512;
 
 /// RabbitMQ's plugins whose work Warren does.
-pub const PLUGINS: [&str; 5] = [
+pub const PLUGINS: [&str; 11] = [
     "rabbitmq_consistent_hash_exchange",
+    "rabbitmq_exchange_federation",
+    "rabbitmq_federation",
+    "rabbitmq_federation_management",
     "rabbitmq_management",
     "rabbitmq_prometheus",
+    "rabbitmq_queue_federation",
+    "rabbitmq_shovel",
+    "rabbitmq_shovel_management",
     "rabbitmq_stream",
     "rabbitmq_stream_management",
+];
+
+/// What an export of definitions says of itself.
+pub const EXPORT_HEADING: [&str; 14] = [
+    "rabbit_version",
+    "rabbitmq_version",
+    "product_name",
+    "product_version",
+    "warren_version",
+    "rabbitmq_definition_format",
+    "original_cluster_name",
+    "original_vhost_name",
+    "explanation",
+    "description",
+    "default_queue_type",
+    "tags",
+    "metadata",
+    "limits",
 ];
 
 /// The bearer token that gives a holder of the cluster secret full access over HTTP.

@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 
 use self::item::Item;
 use super::names::{self, Taken};
-use super::rules::{self, NO_LINKS};
+use super::rules::{self, NO_SETS};
 use super::{API_VERSION, Conversion};
 
 mod access;
 mod item;
+mod links;
 
 type Reader = fn(&mut Converter<'_>, &mut Item) -> Result<(), String>;
 
@@ -26,22 +27,6 @@ const SECTIONS: [(&str, Reader); 10] = [
     ("exchanges", exchange),
     ("queues", queue),
     ("bindings", binding),
-];
-
-/// What an export says of itself.
-const HEADING: [&str; 12] = [
-    "rabbit_version",
-    "rabbitmq_version",
-    "product_name",
-    "product_version",
-    "warren_version",
-    "rabbitmq_definition_format",
-    "original_cluster_name",
-    "original_vhost_name",
-    "explanation",
-    "description",
-    "metadata",
-    "limits",
 ];
 
 struct Converter<'a> {
@@ -98,7 +83,7 @@ pub fn convert(
     unclaimed
         .iter()
         .for_each(|it| conversion.lose(&format!("vhost '{it}'"), "its limits: it is not in the file"));
-    let known = [&HEADING[..], &SECTIONS.map(|(section, _)| section)].concat();
+    let known = [&warren_api::EXPORT_HEADING[..], &SECTIONS.map(|(section, _)| section)].concat();
     let mut others: rules::Fields = (export.as_object().into_iter().flatten())
         .filter(|(name, _)| !known.contains(&name.as_str()))
         .map(|(name, value)| (name.clone(), value.clone()))
@@ -129,6 +114,14 @@ impl Converter<'_> {
         spec["rabbitmqClusterReference"] = json!({ "name": self.cluster });
         if self.taken.claim(kind, name, spec.to_string())? {
             let manifest = json!({ "apiVersion": API_VERSION, "kind": kind, "metadata": { "name": name }, "spec": spec });
+            self.conversion.manifests.push(manifest);
+        }
+        Ok(())
+    }
+
+    fn add_secret(&mut self, name: &str, data: Value) -> Result<(), String> {
+        if self.taken.claim("Secret", name, data.to_string())? {
+            let manifest = json!({ "apiVersion": "v1", "kind": "Secret", "metadata": { "name": name }, "stringData": data });
             self.conversion.manifests.push(manifest);
         }
         Ok(())
@@ -183,9 +176,9 @@ fn parameter(converter: &mut Converter<'_>, item: &mut Item) -> Result<(), Strin
             }
             converter.add_named("OperatorPolicy", &vhost, &name, spec)?;
         }
-        "shovel" | "federation-upstream" | "federation-upstream-set" => {
-            converter.conversion.lose(&subject, NO_LINKS)
-        }
+        "shovel" => links::link(converter, "Shovel", &vhost, &name, &value)?,
+        "federation-upstream" => links::link(converter, "Federation", &vhost, &name, &value)?,
+        "federation-upstream-set" => converter.conversion.lose(&subject, NO_SETS),
         _ => converter.conversion.lose(&subject, "Warren has no such parameter"),
     }
     Ok(())

@@ -2,17 +2,17 @@
 
 use warren_core::ids::ConsumerId;
 use warren_core::message::Parts;
-use warren_core::queue::{CONSUMER_WINDOW, Delivery, History, Op, delivery_cost};
+use warren_core::queue::{CONSUMER_WINDOW, Delivery, History, Op};
 use warren_protocol::amqp091::method::{BasicDeliver, BasicGetOk};
 use warren_protocol::amqp091::{Properties, Table, write_content};
 
 use super::channel::Channel;
 use super::consume::Get;
-use super::error::Result;
-use super::output::Shipment;
-use super::session::Session;
 use super::settle::Unacked;
 use super::wait::Next;
+use crate::front::error::Result;
+use crate::front::output::Shipment;
+use crate::front::session::Session;
 use crate::traffic::Figure;
 
 impl Channel {
@@ -65,7 +65,8 @@ impl Channel {
         let queue = consumer.queue.id;
         let mut cost = 0;
         for delivery in deliveries {
-            let message = delivery.message.parts();
+            let converted = delivery.message.as_091();
+            let message = converted.parts();
             self.last_delivery_tag += 1;
             let deliver = BasicDeliver {
                 consumer_tag: &consumer.tag,
@@ -76,7 +77,7 @@ impl Channel {
             };
             deliver.encode(self.number, session.out());
             write_message(self.number, &message, delivery.history, session);
-            cost += delivery_cost(delivery.message.as_bytes().len());
+            cost += delivery.cost();
             if !consumer.auto_ack {
                 self.unacked
                     .push(self.last_delivery_tag, Unacked { queue, consumer: id, number: delivery.number });
@@ -88,7 +89,8 @@ impl Channel {
     }
 
     pub fn write_got(&mut self, get: &Get, delivery: &Delivery, message_count: u32, session: &mut Session) {
-        let message = delivery.message.parts();
+        let converted = delivery.message.as_091();
+        let message = converted.parts();
         self.last_delivery_tag += 1;
         let got = BasicGetOk {
             delivery_tag: self.last_delivery_tag,

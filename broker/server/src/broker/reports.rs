@@ -9,8 +9,8 @@ use warren_core::ids::{Millis, NodeId, QueueId};
 use warren_core::trend::{Measured, RATE_SPAN};
 
 use super::Broker;
-use crate::amqp::{Login, Usage};
 use crate::entrance::Listeners;
+use crate::front::{Login, Usage};
 use crate::peers::{Answer, Call};
 use crate::quota::QuotaUse;
 use crate::stream::Endpoint;
@@ -128,6 +128,13 @@ impl Broker {
                 Answer::Rescuing
             }
             Call::Look(look) => Answer::Sight(self.look_here(look).await),
+            Call::Links(vhost) => Answer::Links(self.links().reports(&self.metadata(), vhost.as_deref())),
+            Call::Hunger(queues) => {
+                let queues = std::sync::Arc::new(queues);
+                Answer::Hunger(
+                    self.runtime().inspect_shards(move |shard| shard.hunger(&queues)).await.concat(),
+                )
+            }
             Call::CanRestore => Answer::CanRestore,
             Call::Admit(cluster) => Answer::Admission(self.admit(cluster, caller).await),
         }

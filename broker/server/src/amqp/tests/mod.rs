@@ -16,7 +16,7 @@ use warren_core::access::PasswordHash;
 use warren_core::ids::{ClientId, ConsumerId, Incarnation, NodeId};
 use warren_core::message::{Message, Parts};
 use warren_core::metadata::{Command, Metadata, QueueDeclaration};
-use warren_core::queue::{Delivery, History, Op, Refusal, Reply};
+use warren_core::queue::{Delivery, Op, Refusal, Reply};
 use warren_core::roster::{NodeInfo, RosterChange, Site};
 use warren_protocol::amqp091::method::*;
 use warren_protocol::amqp091::{
@@ -24,11 +24,11 @@ use warren_protocol::amqp091::{
 };
 
 use super::connection::Connection;
-use super::limits;
-use super::registry::Registry;
-use super::session::{Job, Node, Session};
-use super::wait::Answer;
 use crate::broker::ChangeError;
+use crate::front::jobs::Answer;
+use crate::front::limits;
+use crate::front::registry::Registry;
+use crate::front::session::{Job, Node, Session};
 
 /// A connection that is logged in as `guest`, with channels 1 and 2 open, on a node with the queues `a` and `b`.
 struct Rig {
@@ -54,6 +54,8 @@ impl Rig {
             memory: Arc::new(crate::memory::Memory::new(1 << 30, 1 << 20, 1 << 20, &std::env::temp_dir())),
             site: Box::new(site),
             cluster_name: Box::new(String::new),
+            default_vhost: "/".into(),
+            anonymous: None,
             purge_needs_configure: false,
             exchange_traffic: Default::default(),
         };
@@ -106,7 +108,7 @@ impl Rig {
             self.connection.on_deadline();
         }
         self.connection.finish_batch();
-        self.requests.extend(self.connection.take_requests());
+        self.requests.extend(self.connection.session.take_requests());
     }
 
     fn pass(&mut self, time: Duration) {
@@ -138,8 +140,7 @@ impl Rig {
 
     fn deliver(&mut self, consumer: ConsumerId, numbers: std::ops::RangeInclusive<u64>, body: &[u8]) {
         let message = Message::new(&Parts { properties: Properties::NONE, body, ..Parts::default() });
-        let deliveries =
-            numbers.map(|number| Delivery { number, history: History::default(), message: message.clone() });
+        let deliveries = numbers.map(|number| Delivery::first(number, message.clone()));
         let event = Event::Delivered { consumer, deliveries: deliveries.collect() };
         self.step(|connection| connection.on_event(event));
     }
