@@ -157,8 +157,8 @@ pub struct ConsumerReport {
 
 #[derive(Serialize, Deserialize)]
 pub enum ConsumerDetails {
-    /// An AMQP 1.0 link too, with its session's number and its name.
-    Amqp091 {
+    /// For an AMQP 1.0 link, the channel is its session's and the tag is its name.
+    Amqp {
         channel: u16,
         tag: String,
         prefetch: u16,

@@ -16,8 +16,8 @@ impl Connection {
             return None;
         }
         match Method::decode(frame.payload).ok()? {
-            Method::ChannelOpen(_) if is_open => self.session.census_for_channel(),
-            Method::ConnectionOpen(method) if !is_open => self.session.census_for_vhost(method.virtual_host),
+            Method::ChannelOpen(_) if is_open => self.context.census_for_channel(),
+            Method::ConnectionOpen(method) if !is_open => self.context.census_for_vhost(method.virtual_host),
             _ => None,
         }
     }

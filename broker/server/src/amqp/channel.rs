@@ -17,11 +17,11 @@ use super::publish::Incoming;
 use super::settle::Unacked;
 use super::transaction::Transaction;
 use super::wait::{Next, Wait};
+use crate::front::context::Context;
 use crate::front::error::{Error, Result};
 use crate::front::ledger::Ledger;
 use crate::front::limits;
 use crate::front::serial::Serial;
-use crate::front::session::Session;
 use crate::traffic::{Figure, Tally};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -88,127 +88,127 @@ impl Channel {
         }
     }
 
-    pub fn on_frame(&mut self, frame: Frame<'_>, session: &mut Session) -> Result {
+    pub fn on_frame(&mut self, frame: Frame<'_>, context: &mut Context) -> Result {
         if self.state != State::Open {
-            self.on_frame_while_closing(frame, session);
+            self.on_frame_while_closing(frame, context);
             return Ok(());
         }
         if frame.kind != FrameKind::Method || self.incoming.is_under_way() {
             self.method = BasicPublish::ID;
-            return self.on_content(frame, session);
+            return self.on_content(frame, context);
         }
         self.method = MethodId::of(frame.payload).unwrap_or_default();
-        self.on_method(frame.payload, session)
+        self.on_method(frame.payload, context)
     }
 
-    fn on_frame_while_closing(&mut self, frame: Frame<'_>, session: &mut Session) {
+    fn on_frame_while_closing(&mut self, frame: Frame<'_>, context: &mut Context) {
         match (frame.kind, MethodId::of(frame.payload)) {
             (FrameKind::Method, Some(ChannelCloseOk::ID)) => self.state = State::Closed,
             (FrameKind::Method, Some(ChannelClose::ID)) => {
-                ChannelCloseOk {}.encode(self.number, session.out())
+                ChannelCloseOk {}.encode(self.number, context.out())
             }
             _ => {}
         }
     }
 
-    fn on_method(&mut self, payload: &[u8], session: &mut Session) -> Result {
+    fn on_method(&mut self, payload: &[u8], context: &mut Context) -> Result {
         match Method::decode(payload)? {
             Method::BasicPublish(method) => self.begin_publish(method),
             Method::BasicAck(method) => {
-                self.settle(method.delivery_tag, method.multiple, Outcome::Ack, session)
+                self.settle(method.delivery_tag, method.multiple, Outcome::Ack, context)
             }
             Method::BasicNack(method) => {
                 let outcome = if method.requeue { Outcome::Return } else { Outcome::Reject };
-                self.settle(method.delivery_tag, method.multiple, outcome, session)
+                self.settle(method.delivery_tag, method.multiple, outcome, context)
             }
             Method::BasicReject(method) => {
                 let outcome = if method.requeue { Outcome::Fail } else { Outcome::Reject };
-                self.settle(method.delivery_tag, false, outcome, session)
+                self.settle(method.delivery_tag, false, outcome, context)
             }
-            Method::BasicRecoverAsync(method) => self.recover(method.requeue, session),
+            Method::BasicRecoverAsync(method) => self.recover(method.requeue, context),
             Method::BasicRecover(method) => {
-                self.recover(method.requeue, session)?;
-                self.reply(Method::BasicRecoverOk(BasicRecoverOk {}), session)
+                self.recover(method.requeue, context)?;
+                self.reply(Method::BasicRecoverOk(BasicRecoverOk {}), context)
             }
-            Method::BasicQos(method) => self.qos(method, session),
-            Method::BasicConsume(method) => self.consume(method, session),
-            Method::BasicCancel(method) => self.cancel(method, session),
+            Method::BasicQos(method) => self.qos(method, context),
+            Method::BasicConsume(method) => self.consume(method, context),
+            Method::BasicCancel(method) => self.cancel(method, context),
             // Some clients answer our `basic.cancel`, though it asks for no answer.
             Method::BasicCancelOk(_) => Ok(()),
-            Method::BasicGet(method) => self.get(method, session),
+            Method::BasicGet(method) => self.get(method, context),
 
-            Method::ConfirmSelect(method) => self.select_confirms(method, session),
-            Method::TxSelect(_) => self.select_transactions(session),
-            Method::TxCommit(_) => self.commit(session),
-            Method::TxRollback(_) => self.rollback(session),
+            Method::ConfirmSelect(method) => self.select_confirms(method, context),
+            Method::TxSelect(_) => self.select_transactions(context),
+            Method::TxCommit(_) => self.commit(context),
+            Method::TxRollback(_) => self.rollback(context),
 
-            Method::ExchangeDeclare(method) => self.declare_exchange(method, session),
-            Method::ExchangeDelete(method) => self.delete_exchange(method, session),
-            Method::ExchangeBind(method) => self.bind_exchange(method, session),
-            Method::ExchangeUnbind(method) => self.unbind_exchange(method, session),
-            Method::QueueDeclare(method) => self.declare_queue(method, session),
-            Method::QueueBind(method) => self.bind_queue(method, session),
-            Method::QueueUnbind(method) => self.unbind_queue(method, session),
-            Method::QueuePurge(method) => self.purge_queue(method, session),
-            Method::QueueDelete(method) => self.delete_queue(method, session),
+            Method::ExchangeDeclare(method) => self.declare_exchange(method, context),
+            Method::ExchangeDelete(method) => self.delete_exchange(method, context),
+            Method::ExchangeBind(method) => self.bind_exchange(method, context),
+            Method::ExchangeUnbind(method) => self.unbind_exchange(method, context),
+            Method::QueueDeclare(method) => self.declare_queue(method, context),
+            Method::QueueBind(method) => self.bind_queue(method, context),
+            Method::QueueUnbind(method) => self.unbind_queue(method, context),
+            Method::QueuePurge(method) => self.purge_queue(method, context),
+            Method::QueueDelete(method) => self.delete_queue(method, context),
 
             Method::ChannelClose(_) => {
-                self.close(session);
+                self.close(context);
                 Ok(())
             }
             Method::ChannelFlow(method) if method.active => {
-                self.reply(Method::ChannelFlowOk(ChannelFlowOk { active: true }), session)
+                self.reply(Method::ChannelFlowOk(ChannelFlowOk { active: true }), context)
             }
             Method::ChannelFlow(_) => Err(Error::new(ReplyCode::NotImplemented, "active=false")),
             Method::ChannelOpen(_) => Err(Error::new(ReplyCode::ChannelError, "second 'channel.open' seen")),
             // AMQP 0-8 clients ask for a ticket, which nothing checks.
             Method::AccessRequest(_) => {
-                self.reply(Method::AccessRequestOk(AccessRequestOk { ticket: 1 }), session)
+                self.reply(Method::AccessRequestOk(AccessRequestOk { ticket: 1 }), context)
             }
             other => Err(Error::unexpected_method(&other, self.number)),
         }
     }
 
-    pub fn reply(&self, method: Method<'_>, session: &mut Session) -> Result {
-        method.encode(self.number, session.out());
+    pub fn reply(&self, method: Method<'_>, context: &mut Context) -> Result {
+        method.encode(self.number, context.out());
         Ok(())
     }
 
-    pub fn reply_unless(&self, no_wait: bool, method: Method<'_>, session: &mut Session) -> Result {
-        if no_wait { Ok(()) } else { self.reply(method, session) }
+    pub fn reply_unless(&self, no_wait: bool, method: Method<'_>, context: &mut Context) -> Result {
+        if no_wait { Ok(()) } else { self.reply(method, context) }
     }
 
     /// The client closes the channel. It hears back once the queues have what the channel held.
-    fn close(&mut self, session: &mut Session) {
-        let ticket = session.serials.next(self.number);
-        match self.release(ticket, session) {
-            0 => self.finish_close(session),
-            replies => self.wait_for(ticket, Some(limits::CLOSE_TIME), Next::Close { replies }, session),
+    fn close(&mut self, context: &mut Context) {
+        let ticket = context.serials.next(self.number);
+        match self.release(ticket, context) {
+            0 => self.finish_close(context),
+            replies => self.wait_for(ticket, Some(limits::CLOSE_TIME), Next::Close { replies }, context),
         }
     }
 
-    pub fn finish_close(&mut self, session: &mut Session) {
-        ChannelCloseOk {}.encode(self.number, session.out());
+    pub fn finish_close(&mut self, context: &mut Context) {
+        ChannelCloseOk {}.encode(self.number, context.out());
         self.state = State::Closed;
     }
 
-    pub fn fail(&mut self, error: &Error, session: &mut Session) {
-        self.release(session.serials.next(self.number), session);
+    pub fn fail(&mut self, error: &Error, context: &mut Context) {
+        self.release(context.serials.next(self.number), context);
         let close = ChannelClose {
             reply_code: error.code.code(),
             reply_text: error.text.as_bytes(),
             class_id: self.method.class,
             method_id: self.method.method,
         };
-        close.encode(self.number, session.out());
+        close.encode(self.number, context.out());
         self.state = State::Closing;
     }
 
     /// Gives back everything that the channel holds, and says how many replies will come under `ticket`.
-    pub fn release(&mut self, ticket: Serial, session: &mut Session) -> usize {
-        self.write_confirms(session);
-        self.abandon_transaction(session);
-        self.incoming.take_body(session);
+    pub fn release(&mut self, ticket: Serial, context: &mut Context) -> usize {
+        self.write_confirms(context);
+        self.abandon_transaction(context);
+        self.incoming.take_body(context);
 
         // In the order of delivery, which is the order in which a quorum queue offers them again.
         let mut holders: Vec<(QueueId, ConsumerId)> = Vec::new();
@@ -223,34 +223,34 @@ impl Channel {
         if let Some(Next::Get(get)) = self.wait.as_ref().map(|wait| &wait.next) {
             note(get.queue.id, get.consumer);
         }
-        for shipment in session.output.unwritten_shipments() {
+        for shipment in context.output.unwritten_shipments() {
             if Serial(shipment.consumer.serial).channel() == self.number
                 && let Some(numbers) = shipment.auto_ack.take()
             {
                 // These still go out ahead of the close, unless the peer is gone.
-                if session.peer_gone {
+                if context.peer_gone {
                     note(shipment.queue, shipment.consumer);
                 } else {
-                    session.outbox.settle(shipment.queue, shipment.consumer, numbers, Outcome::Ack);
+                    context.outbox.settle(shipment.queue, shipment.consumer, numbers, Outcome::Ack);
                 }
             }
         }
-        session.output.end_windows(|consumer| Serial(consumer.serial).channel() == self.number);
+        context.output.end_windows(|consumer| Serial(consumer.serial).channel() == self.number);
         if !self.parked.is_empty() {
             // A close would count these as failed, though no client saw them. Older deliveries go back first.
-            self.unacked.values().for_each(|unacked| unacked.settle(Outcome::Fail, session));
+            self.unacked.values().for_each(|unacked| unacked.settle(Outcome::Fail, context));
             for (id, Delivery { number, .. }) in &self.parked {
                 if let Some(consumer) = self.consumers.get(id) {
-                    session.outbox.settle(consumer.queue.id, *id, (*number, *number), Outcome::Return);
+                    context.outbox.settle(consumer.queue.id, *id, (*number, *number), Outcome::Return);
                 }
             }
         }
         for &(queue, consumer) in &holders {
-            session.outbox.submit(queue, Op::Close { consumer }, Some(ticket.0));
+            context.outbox.submit(queue, Op::Close { consumer }, Some(ticket.0));
         }
 
         let (held, method, state) = (std::mem::take(&mut self.held), self.method, self.state);
-        *self = Self { held, method, state, ..Self::new(session.serials.next(self.number)) };
+        *self = Self { held, method, state, ..Self::new(context.serials.next(self.number)) };
         holders.len()
     }
 

@@ -7,6 +7,7 @@ use warren_protocol::amqp091::MethodId;
 use warren_protocol::amqp091::method::{ConnectionClose, ConnectionCloseOk};
 
 use super::connection::{Connection, Phase};
+use crate::front::context::Context;
 use crate::front::error::Error;
 use crate::front::limits;
 
@@ -29,6 +30,11 @@ impl Closing {
     pub fn awaits_peer(&self) -> bool {
         matches!(self.stage, Stage::Released { awaits_peer: true })
     }
+
+    pub fn is_over(&self, context: &Context) -> bool {
+        let Stage::Released { awaits_peer } = self.stage else { return false };
+        self.deadline <= context.now || !(awaits_peer || context.awaits_answers())
+    }
 }
 
 impl Connection {
@@ -42,9 +48,8 @@ impl Connection {
         self.owe_close_ok();
     }
 
-    /// The socket ended, or the peer is given up on.
-    pub fn lose(&mut self, why: &str) {
-        self.session.peer_gone = true;
+    pub fn on_lost(&mut self, why: &str) {
+        self.context.peer_gone = true;
         match self.phase {
             Phase::Closing(_) => return self.stop_awaiting_peer(),
             Phase::Open => tracing::info!(why, "connection lost"),
@@ -59,8 +64,7 @@ impl Connection {
         self.enter(Stage::Released { awaits_peer: false }, limits::CLOSE_TIME);
     }
 
-    /// The broker ends a connection that has done nothing wrong.
-    pub fn force_close(&mut self, error: Error) {
+    pub fn close_after_confirms(&mut self, error: Error) {
         match self.phase {
             Phase::Open => self.enter(Stage::LastConfirms(error), limits::LAST_CONFIRMS_TIME),
             Phase::Handshake { .. } => self.hang_up(),
@@ -80,10 +84,10 @@ impl Connection {
             class_id: method.class,
             method_id: method.method,
         };
-        close.encode(0, self.session.out());
+        close.encode(0, self.context.out());
         let peer_is_leaving = matches!(self.phase, Phase::Closing(Closing { owes_close_ok: true, .. }));
         self.enter(
-            Stage::Released { awaits_peer: !self.session.peer_gone && !peer_is_leaving },
+            Stage::Released { awaits_peer: !self.context.peer_gone && !peer_is_leaving },
             limits::CLOSE_TIME,
         );
     }
@@ -105,12 +109,12 @@ impl Connection {
 
     pub fn advance_closing(&mut self) {
         let Phase::Closing(closing) = &self.phase else { return };
-        let overdue = closing.deadline <= self.session.now;
+        let overdue = closing.deadline <= self.context.now;
         let holds_frames = self.channels.iter().flatten().any(|channel| channel.held.len() > 0);
-        let peer_waits = holds_frames && !self.session.peer_gone;
+        let peer_waits = holds_frames && !self.context.peer_gone;
         match &closing.stage {
             // Closing is no way past an alarm, and no reason to drop the publishes before it.
-            Stage::HeldFrames if peer_waits && self.blocked => {
+            Stage::HeldFrames if peer_waits && self.is_blocked => {
                 self.enter(Stage::HeldFrames, limits::QUEUE_TIME);
             }
             Stage::HeldFrames if peer_waits && overdue => {
@@ -120,32 +124,21 @@ impl Connection {
                     Error::unavailable("frames sent before 'connection.close' could not be handled in time");
                 self.fail(&error, ConnectionClose::ID);
             }
-            Stage::HeldFrames if overdue || self.blocked || !holds_frames => {
+            Stage::HeldFrames if overdue || self.is_blocked || !holds_frames => {
                 self.release_channels();
                 self.hang_up();
             }
-            Stage::LastConfirms(error) if overdue || self.session.outbox.unanswered_bytes() == 0 => {
+            Stage::LastConfirms(error) if overdue || self.context.outbox.unanswered_bytes() == 0 => {
                 self.fail(&error.clone(), MethodId::default());
             }
             _ => {}
         }
     }
 
-    /// Whether nothing is left but to delete exclusive queues and to write [`Connection::last_words`].
-    pub fn has_ended(&self) -> bool {
-        let Phase::Closing(Closing { stage: Stage::Released { awaits_peer }, deadline, .. }) = self.phase
-        else {
-            return false;
-        };
-        deadline <= self.session.now
-            || (!awaits_peer && self.session.unanswered_requests + self.session.unanswered_jobs == 0)
-    }
-
-    /// Says whether there were any.
-    pub fn last_words(&mut self) -> bool {
+    pub fn answer_close(&mut self) -> bool {
         let owed = matches!(self.phase, Phase::Closing(Closing { owes_close_ok: true, .. }));
         if owed {
-            ConnectionCloseOk {}.encode(0, self.session.out());
+            ConnectionCloseOk {}.encode(0, self.context.out());
         }
         owed
     }
@@ -153,7 +146,7 @@ impl Connection {
     fn enter(&mut self, stage: Stage, limit: Duration) {
         let owes_close_ok = matches!(self.phase, Phase::Closing(Closing { owes_close_ok: true, .. }));
         self.phase =
-            Phase::Closing(Closing { stage, deadline: self.session.wake_after(limit), owes_close_ok });
+            Phase::Closing(Closing { stage, deadline: self.context.wake_after(limit), owes_close_ok });
     }
 
     fn owe_close_ok(&mut self) {
@@ -164,8 +157,8 @@ impl Connection {
 
     fn release_channels(&mut self) {
         for mut channel in self.channels.drain(..).flatten() {
-            channel.release(self.session.serials.next(channel.number), &mut self.session);
-            self.session.registration.close_channel();
+            channel.release(self.context.serials.next(channel.number), &mut self.context);
+            self.context.registration.close_channel();
         }
     }
 }

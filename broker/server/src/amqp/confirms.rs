@@ -2,16 +2,8 @@
 
 use warren_protocol::amqp091::method::{BasicAck, BasicNack};
 
+use crate::front::fate::Fate;
 use crate::front::ledger::Ledger;
-
-/// What one queue did with a message.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
-    Stored,
-    Refused,
-    /// The queue was deleted, so the message was not routed there after all.
-    NoQueue,
-}
 
 struct Pending {
     queues: u32,
@@ -71,7 +63,7 @@ impl Confirms {
     pub fn record(&mut self, sequence: u64, fate: Fate, in_contact: bool) -> bool {
         let Some(pending) = self.pending.get_mut(sequence) else { return false };
         pending.stored |= fate == Fate::Stored;
-        pending.refused |= fate == Fate::Refused;
+        pending.refused |= fate.is_refusal();
         pending.queues -= 1;
         if pending.queues > 0 {
             return false;
@@ -131,14 +123,14 @@ mod tests {
         let mut confirms = Confirms::default();
         let before_confirm_mode = confirms.expect(1, true);
         confirms.enable();
-        let mut answers = vec![(before_confirm_mode, Fate::Refused)];
+        let mut answers = vec![(before_confirm_mode, Fate::Full)];
         let mut unconfirmed = BTreeMap::new();
         for tag in 1..=2000_u64 {
             let fates: Vec<_> = (0..rng.usize(1..4))
-                .map(|_| rng.choice([Fate::Stored, Fate::Stored, Fate::Refused, Fate::NoQueue]).unwrap())
+                .map(|_| rng.choice([Fate::Stored, Fate::Stored, Fate::Full, Fate::NoQueue]).unwrap())
                 .collect();
             let sequence = confirms.expect(fates.len(), false);
-            unconfirmed.insert(tag, (sequence, !fates.contains(&Fate::Refused)));
+            unconfirmed.insert(tag, (sequence, !fates.contains(&Fate::Full)));
             answers.extend(fates.into_iter().map(|fate| (sequence, fate)));
         }
         answers.chunks_mut(30).for_each(|nearby| rng.shuffle(nearby));

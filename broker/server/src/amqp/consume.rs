@@ -12,14 +12,14 @@ use warren_protocol::amqp091::{Method, ReplyCode, Table, Value};
 
 use super::channel::Channel;
 use super::consume_stream::{STREAM_ARGUMENTS, refuse_for_stream};
-use super::reply_to;
 use super::wait::{Next, count_for_wire};
+use crate::front::context::Context;
 use crate::front::error::{Error, Result};
 use crate::front::jobs::Answer;
 use crate::front::limits;
 use crate::front::names;
 use crate::front::registry::ConsumerRoom;
-use crate::front::session::Session;
+use crate::front::reply_to;
 
 pub struct Consumer {
     pub queue: Arc<QueueRecord>,
@@ -80,7 +80,7 @@ fn consume_options(arguments: &Table, queue: &QueueRecord) -> Result<ConsumeOpti
 }
 
 impl Channel {
-    pub fn qos(&mut self, method: BasicQos, session: &mut Session) -> Result {
+    pub fn qos(&mut self, method: BasicQos, context: &mut Context) -> Result {
         if method.prefetch_size != 0 {
             return Err(Error::new(
                 ReplyCode::NotImplemented,
@@ -95,16 +95,16 @@ impl Channel {
         for (&id, consumer) in &self.consumers {
             let prefetch = consumer.queue_prefetch(channel_prefetch);
             if prefetch != consumer.queue_prefetch(self.channel_prefetch) {
-                session.outbox.submit(consumer.queue.id, Op::Prefetch { consumer: id, prefetch }, None);
+                context.outbox.submit(consumer.queue.id, Op::Prefetch { consumer: id, prefetch }, None);
             }
         }
         self.channel_prefetch = channel_prefetch;
-        self.reply(Method::BasicQosOk(BasicQosOk {}), session)?;
-        self.unpark(session);
+        self.reply(Method::BasicQosOk(BasicQosOk {}), context)?;
+        self.unpark(context);
         Ok(())
     }
 
-    pub fn consume(&mut self, method: BasicConsume<'_>, session: &mut Session) -> Result {
+    pub fn consume(&mut self, method: BasicConsume<'_>, context: &mut Context) -> Result {
         if self.consumer_tags.contains_key(method.consumer_tag) {
             let tag = String::from_utf8_lossy(method.consumer_tag);
             return Err(Error::new(ReplyCode::NotAllowed, format!("attempt to reuse consumer tag '{tag}'")));
@@ -114,26 +114,26 @@ impl Channel {
                 format!("reached maximum ({}) of consumers per channel", limits::CONSUMERS_PER_CHANNEL);
             return Err(Error::new(ReplyCode::NotAllowed, detail));
         }
-        session.registration.check_room_for_consumer()?;
+        context.registration.check_room_for_consumer()?;
         let tag = match method.consumer_tag {
             [] => names::generate("amq.ctag")?.into_bytes(),
             tag => tag.to_vec(),
         };
         let subscription = Subscription { tag, auto_ack: method.no_ack, no_wait: method.no_wait };
         if method.queue == reply_to::PSEUDO_QUEUE.as_bytes() {
-            return self.consume_replies(subscription, session);
+            return self.consume_replies(subscription, context);
         }
-        let queue = self.readable_queue(method.queue, session)?;
+        let queue = self.readable_queue(method.queue, context)?;
         let arguments = method.arguments.to_table()?;
         if queue.kind == QueueKind::Stream {
-            return self.consume_stream(queue, subscription, &arguments, session);
+            return self.consume_stream(queue, subscription, &arguments, context);
         }
         let options = consume_options(&arguments, &queue)?;
         self.subscribe(
             queue,
             subscription,
             ConsumeOptions { exclusive: method.exclusive, ..options },
-            session,
+            context,
         )
     }
 
@@ -142,12 +142,12 @@ impl Channel {
         queue: Arc<QueueRecord>,
         subscription: Subscription,
         options: ConsumeOptions,
-        session: &mut Session,
+        context: &mut Context,
     ) -> Result {
         let no_wait = subscription.no_wait;
-        let (consumer, prefetch) = self.add_consumer(queue.clone(), subscription, options, session);
+        let (consumer, prefetch) = self.add_consumer(queue.clone(), subscription, options, context);
         let options = ConsumeOptions { prefetch, ..options };
-        self.ask(&queue, Op::Consume { consumer, options }, Next::Consume { consumer, no_wait }, session)
+        self.ask(&queue, Op::Consume { consumer, options }, Next::Consume { consumer, no_wait }, context)
     }
 
     /// Gives the consumer's id, and the prefetch limit for its queue.
@@ -156,7 +156,7 @@ impl Channel {
         queue: Arc<QueueRecord>,
         Subscription { tag, auto_ack, .. }: Subscription,
         options: ConsumeOptions,
-        session: &mut Session,
+        context: &mut Context,
     ) -> (ConsumerId, u32) {
         let consumer = Consumer {
             queue,
@@ -165,10 +165,10 @@ impl Channel {
             prefetch: self.consumer_prefetch,
             credit: 0,
             options,
-            _room: session.registration.room_for_consumer(),
+            _room: context.registration.room_for_consumer(),
         };
         let prefetch = consumer.queue_prefetch(self.channel_prefetch);
-        let id = session.new_consumer(self.number);
+        let id = context.new_consumer(self.number);
         self.consumers.insert(id, Box::new(consumer));
         self.consumer_tags.insert(tag, id);
         (id, prefetch)
@@ -179,7 +179,7 @@ impl Channel {
         id: ConsumerId,
         no_wait: bool,
         reply: Reply,
-        session: &mut Session,
+        context: &mut Context,
     ) -> Result {
         let Some(consumer) = self.consumers.get(&id) else { return Ok(()) };
         if reply != Reply::Done {
@@ -188,19 +188,19 @@ impl Channel {
         self.reply_unless(
             no_wait,
             Method::BasicConsumeOk(BasicConsumeOk { consumer_tag: &consumer.tag }),
-            session,
+            context,
         )
     }
 
-    pub fn cancel(&mut self, method: BasicCancel<'_>, session: &mut Session) -> Result {
+    pub fn cancel(&mut self, method: BasicCancel<'_>, context: &mut Context) -> Result {
         let Some((&id, consumer)) =
             self.consumer_tags.get(method.consumer_tag).and_then(|id| self.consumers.get_key_value(id))
         else {
             let cancelled = BasicCancelOk { consumer_tag: method.consumer_tag };
-            return self.reply_unless(method.no_wait, Method::BasicCancelOk(cancelled), session);
+            return self.reply_unless(method.no_wait, Method::BasicCancelOk(cancelled), context);
         };
         let next = Next::Cancel { consumer: id, no_wait: method.no_wait };
-        self.ask(&consumer.queue.clone(), Op::Cancel { consumer: id }, next, session)
+        self.ask(&consumer.queue.clone(), Op::Cancel { consumer: id }, next, context)
     }
 
     pub fn after_cancel(
@@ -208,20 +208,20 @@ impl Channel {
         id: ConsumerId,
         no_wait: bool,
         reply: Reply,
-        session: &mut Session,
+        context: &mut Context,
     ) -> Result {
         let Some(consumer) = self.consumers.get(&id) else { return Ok(()) };
         if reply == Reply::Refused(Refusal::Unavailable) {
             return Err(Error::from_queue(&consumer.queue, &reply));
         }
         let cancelled = BasicCancelOk { consumer_tag: &consumer.tag };
-        self.reply_unless(no_wait, Method::BasicCancelOk(cancelled), session)?;
-        self.forget_consumer(id, session);
+        self.reply_unless(no_wait, Method::BasicCancelOk(cancelled), context)?;
+        self.forget_consumer(id, context);
         Ok(())
     }
 
     /// The queue has ended a consumer.
-    pub fn on_cancelled(&mut self, id: ConsumerId, reason: CancelReason, session: &mut Session) -> Result {
+    pub fn on_cancelled(&mut self, id: ConsumerId, reason: CancelReason, context: &mut Context) -> Result {
         if let Some(wait) = &mut self.wait {
             match wait.next {
                 // Some clients fail a deletion if the cancel that it causes comes before `queue.delete-ok`.
@@ -234,23 +234,23 @@ impl Channel {
                 }
                 Next::Cancel { consumer, .. } if consumer == id => {
                     let ticket = wait.ticket;
-                    return self.on_answer(ticket, Answer::Queue(Reply::Done), session);
+                    return self.on_answer(ticket, Answer::Queue(Reply::Done), context);
                 }
                 // The client must hear that the consumer began before it hears that it ended.
                 Next::Consume { consumer, .. } if consumer == id => {
                     let ticket = wait.ticket;
-                    self.on_answer(ticket, Answer::Queue(Reply::Done), session)?;
+                    self.on_answer(ticket, Answer::Queue(Reply::Done), context)?;
                 }
                 _ => {}
             }
         }
-        let Some(consumer) = self.forget_consumer(id, session) else { return Ok(()) };
+        let Some(consumer) = self.forget_consumer(id, context) else { return Ok(()) };
         // A client takes a cancel as final. A replicated queue is still there, so the client should reconnect.
         let should_return = reason == CancelReason::Disconnected && consumer.queue.kind != QueueKind::Classic;
-        if session.peer.cancel_notify && !should_return {
+        if context.peer.cancel_notify && !should_return {
             return self.reply(
                 Method::BasicCancel(BasicCancel { consumer_tag: &consumer.tag, no_wait: true }),
-                session,
+                context,
             );
         }
         self.method = Default::default();
@@ -269,14 +269,14 @@ impl Channel {
     }
 
     /// What the client has been sent stays unacknowledged. What it has not goes back.
-    fn forget_consumer(&mut self, id: ConsumerId, session: &mut Session) -> Option<Box<Consumer>> {
+    fn forget_consumer(&mut self, id: ConsumerId, context: &mut Context) -> Option<Box<Consumer>> {
         let consumer = self.consumers.remove(&id)?;
         self.consumer_tags.remove(&consumer.tag);
-        session.output.end_windows(|ended| ended == id);
+        context.output.end_windows(|ended| ended == id);
         self.reply_address.take_if(|address| *address == consumer.queue.name);
         self.parked.retain(|(owner, delivery)| {
             if *owner == id {
-                session.outbox.settle(
+                context.outbox.settle(
                     consumer.queue.id,
                     id,
                     (delivery.number, delivery.number),
@@ -288,23 +288,23 @@ impl Channel {
         Some(consumer)
     }
 
-    pub fn get(&mut self, method: BasicGet<'_>, session: &mut Session) -> Result {
-        let queue = self.readable_queue(method.queue, session)?;
+    pub fn get(&mut self, method: BasicGet<'_>, context: &mut Context) -> Result {
+        let queue = self.readable_queue(method.queue, context)?;
         refuse_for_stream("basic.get", &queue)?;
-        let consumer = session.new_consumer(self.number);
+        let consumer = context.new_consumer(self.number);
         let get = Get { queue: queue.clone(), consumer, auto_ack: method.no_ack, delivery: None };
-        self.ask(&queue, Op::Get { consumer }, Next::Get(get), session)
+        self.ask(&queue, Op::Get { consumer }, Next::Get(get), context)
     }
 
-    pub fn after_get(&mut self, get: Get, reply: Reply, session: &mut Session) -> Result {
+    pub fn after_get(&mut self, get: Get, reply: Reply, context: &mut Context) -> Result {
         let Reply::Counts { ready, .. } = reply else {
             // The get may yet take a message.
-            session.outbox.submit(get.queue.id, Op::Close { consumer: get.consumer }, None);
+            context.outbox.submit(get.queue.id, Op::Close { consumer: get.consumer }, None);
             return Err(Error::from_queue(&get.queue, &reply));
         };
         match &get.delivery {
-            Some(delivery) => self.write_got(&get, delivery, count_for_wire(ready), session),
-            None => BasicGetEmpty {}.encode(self.number, session.out()),
+            Some(delivery) => self.write_got(&get, delivery, count_for_wire(ready), context),
+            None => BasicGetEmpty {}.encode(self.number, context.out()),
         }
         Ok(())
     }

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use warren_core::metadata::QueueRecord;
-use warren_core::queue::{Op, QueueKind};
-use warren_core::stream::{Filter, StreamOp};
+use warren_core::queue::QueueKind;
+use warren_core::stream::Filter;
 use warren_protocol::amqp091::{ReplyCode, Table, Value};
 
 use super::channel::Channel;
 use super::consume::Subscription;
 use super::wait::Next;
 use crate::broker::streams::Start;
+use crate::front::context::Context;
 use crate::front::error::{Error, Result};
 use crate::front::feed::{Form, Position, Reading};
 use crate::front::limits;
-use crate::front::session::Session;
 
 const OFFSET: &str = "x-stream-offset";
 const FILTER: &str = "x-stream-filter";
@@ -27,7 +27,7 @@ impl Channel {
         queue: Arc<QueueRecord>,
         subscription: Subscription,
         arguments: &Table,
-        session: &mut Session,
+        context: &mut Context,
     ) -> Result {
         let resource = queue.resource();
         if let Some(key) =
@@ -59,11 +59,9 @@ impl Channel {
 
         let no_wait = subscription.no_wait;
         let (consumer, prefetch) =
-            self.add_consumer(queue.clone(), subscription, Default::default(), session);
-        // Not waited for: a replica serves readers while the stream has no leader.
-        session.outbox.submit(queue.id, Op::Stream(StreamOp::Subscribe { consumer, group: None }), None);
-        let ticket = session.serials.next(self.number);
-        session.readings.push(Reading {
+            self.add_consumer(queue.clone(), subscription, Default::default(), context);
+        let ticket = context.serials.next(self.number);
+        context.read_stream(Reading {
             ticket,
             consumer,
             queue,
@@ -72,7 +70,7 @@ impl Channel {
             prefetch,
             form: Form::Amqp091,
         });
-        self.wait_for(ticket, Some(limits::QUEUE_TIME), Next::Consume { consumer, no_wait }, session);
+        self.wait_for(ticket, Some(limits::QUEUE_TIME), Next::Consume { consumer, no_wait }, context);
         Ok(())
     }
 }

@@ -10,9 +10,9 @@ use super::channel::Channel;
 use super::consume::Get;
 use super::settle::Unacked;
 use super::wait::Next;
+use crate::front::context::Context;
 use crate::front::error::Result;
 use crate::front::output::Shipment;
-use crate::front::session::Session;
 use crate::traffic::Figure;
 
 impl Channel {
@@ -20,7 +20,7 @@ impl Channel {
         &mut self,
         id: ConsumerId,
         deliveries: Vec<Delivery>,
-        session: &mut Session,
+        context: &mut Context,
     ) -> Result {
         let Some(consumer) = self.consumers.get(&id) else {
             // Otherwise the consumer has been closed, which takes these back.
@@ -32,16 +32,16 @@ impl Channel {
             return Ok(());
         };
         if self.channel_prefetch == 0 || consumer.auto_ack {
-            self.write_deliveries(id, &deliveries, session);
+            self.write_deliveries(id, &deliveries, context);
         } else {
             self.parked.extend(deliveries.into_iter().map(|delivery| (id, delivery)));
-            self.unpark(session);
+            self.unpark(context);
         }
         Ok(())
     }
 
     /// Sends the parked deliveries that global QoS now has room for.
-    pub fn unpark(&mut self, session: &mut Session) {
+    pub fn unpark(&mut self, context: &mut Context) {
         while !self.parked.is_empty() {
             let uncommitted =
                 self.transaction.as_ref().map_or(0, |transaction| transaction.settlements.len());
@@ -51,12 +51,12 @@ impl Channel {
                 return;
             }
             if let Some((id, delivery)) = self.parked.pop_front() {
-                self.write_deliveries(id, &[delivery], session);
+                self.write_deliveries(id, &[delivery], context);
             }
         }
     }
 
-    fn write_deliveries(&mut self, id: ConsumerId, deliveries: &[Delivery], session: &mut Session) {
+    fn write_deliveries(&mut self, id: ConsumerId, deliveries: &[Delivery], context: &mut Context) {
         let (Some(consumer), Some(first), Some(last)) =
             (self.consumers.get(&id), deliveries.first(), deliveries.last())
         else {
@@ -75,8 +75,8 @@ impl Channel {
                 exchange: message.exchange,
                 routing_key: message.routing_key,
             };
-            deliver.encode(self.number, session.out());
-            write_message(self.number, &message, delivery.history, session);
+            deliver.encode(self.number, context.out());
+            write_message(self.number, &message, delivery.history, context);
             cost += delivery.cost();
             if !consumer.auto_ack {
                 self.unacked
@@ -84,11 +84,11 @@ impl Channel {
             }
         }
         let auto_ack = consumer.auto_ack.then_some((first.number, last.number));
-        session.output.ship(Shipment { queue, consumer: id, cost, auto_ack });
-        self.count_deliveries(deliveries, session);
+        context.output.ship(Shipment { queue, consumer: id, cost, auto_ack });
+        self.count_deliveries(deliveries, context);
     }
 
-    pub fn write_got(&mut self, get: &Get, delivery: &Delivery, message_count: u32, session: &mut Session) {
+    pub fn write_got(&mut self, get: &Get, delivery: &Delivery, message_count: u32, context: &mut Context) {
         let converted = delivery.message.as_091();
         let message = converted.parts();
         self.last_delivery_tag += 1;
@@ -99,39 +99,38 @@ impl Channel {
             routing_key: message.routing_key,
             message_count,
         };
-        got.encode(self.number, session.out());
-        write_message(self.number, &message, delivery.history, session);
+        got.encode(self.number, context.out());
+        write_message(self.number, &message, delivery.history, context);
         let (queue, consumer, number) = (get.queue.id, get.consumer, delivery.number);
         if get.auto_ack {
-            session.output.ship(Shipment { queue, consumer, cost: 0, auto_ack: Some((number, number)) });
+            context.output.ship(Shipment { queue, consumer, cost: 0, auto_ack: Some((number, number)) });
         } else {
             self.unacked.push(self.last_delivery_tag, Unacked { queue, consumer, number });
         }
-        self.count_deliveries(std::slice::from_ref(delivery), session);
+        self.count_deliveries(std::slice::from_ref(delivery), context);
     }
 
-    fn count_deliveries(&mut self, deliveries: &[Delivery], session: &mut Session) {
+    fn count_deliveries(&mut self, deliveries: &[Delivery], context: &mut Context) {
         let repeats = deliveries.iter().filter(|delivery| delivery.history.redelivered).count();
-        session.count(&mut self.traffic, Figure::Delivered, deliveries.len() as u64);
-        session.count(&mut self.traffic, Figure::Redelivered, repeats as u64);
+        context.count(&mut self.traffic, Figure::Delivered, deliveries.len() as u64);
+        context.count(&mut self.traffic, Figure::Redelivered, repeats as u64);
     }
 
-    /// Deliveries have left the node, so their queue may send more.
-    pub fn on_written(&mut self, shipment: &Shipment, session: &mut Session) {
+    pub fn on_shipped(&mut self, shipment: &Shipment, context: &mut Context) {
         let Some(consumer) = self.consumers.get_mut(&shipment.consumer) else { return };
         consumer.credit += shipment.cost;
         if consumer.credit >= CONSUMER_WINDOW / 4 {
             let credit =
                 Op::Credit { consumer: shipment.consumer, bytes: std::mem::take(&mut consumer.credit) };
-            session.outbox.submit(shipment.queue, credit, None);
+            context.outbox.submit(shipment.queue, credit, None);
         }
     }
 }
 
-fn write_message(channel: u16, message: &Parts<'_>, history: History, session: &mut Session) {
+fn write_message(channel: u16, message: &Parts<'_>, history: History, context: &mut Context) {
     let counted = with_counts(message.properties, history);
     let properties = counted.as_deref().unwrap_or(message.properties);
-    write_content(session.output.buffer(), channel, session.frame_max, properties, message.body);
+    write_content(context.output.buffer(), channel, context.frame_max, properties, message.body);
 }
 
 /// The properties with headers that count earlier deliveries, if there were any.

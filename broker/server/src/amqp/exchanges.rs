@@ -10,10 +10,10 @@ use warren_protocol::amqp091::method::{
 use warren_protocol::amqp091::{Method, RawTable, ReplyCode};
 
 use super::channel::Channel;
-use super::reply_to;
+use crate::front::context::Context;
 use crate::front::error::{Error, Result};
 use crate::front::names;
-use crate::front::session::Session;
+use crate::front::reply_to;
 
 fn exchange_name(bytes: &[u8]) -> Result<String> {
     let name = names::cleaned("exchange name", bytes)?;
@@ -28,10 +28,10 @@ fn binding(
     destination: Target,
     key: &[u8],
     arguments: RawTable<'_>,
-    session: &Session,
+    context: &Context,
 ) -> Result<BindingSpec> {
     Ok(BindingSpec {
-        vhost: session.login.vhost.to_string(),
+        vhost: context.login.vhost.to_string(),
         source: exchange_name(source)?,
         destination,
         key: Bytes::copy_from_slice(key),
@@ -40,17 +40,17 @@ fn binding(
 }
 
 impl Channel {
-    pub fn declare_exchange(&mut self, method: ExchangeDeclare<'_>, session: &mut Session) -> Result {
+    pub fn declare_exchange(&mut self, method: ExchangeDeclare<'_>, context: &mut Context) -> Result {
         let (name, declared) =
             (exchange_name(method.exchange)?, Method::ExchangeDeclareOk(ExchangeDeclareOk {}));
         if method.passive {
-            let resource = Resource::exchange(&session.login.vhost, &name);
-            session.metadata.check_any_access(&session.login.user, resource)?;
-            session.metadata.exchange(resource.vhost, resource.name).ok_or_else(|| resource.not_found())?;
-            return self.reply_unless(method.no_wait, declared, session);
+            let resource = Resource::exchange(&context.login.vhost, &name);
+            context.metadata.check_any_access(&context.login.user, resource)?;
+            context.metadata.exchange(resource.vhost, resource.name).ok_or_else(|| resource.not_found())?;
+            return self.reply_unless(method.no_wait, declared, context);
         }
         let declaration = ExchangeDeclaration {
-            vhost: session.login.vhost.to_string(),
+            vhost: context.login.vhost.to_string(),
             name,
             kind: String::from_utf8_lossy(method.kind).into_owned(),
             durable: method.durable,
@@ -58,47 +58,47 @@ impl Channel {
             internal: method.internal,
             arguments: method.arguments.to_table()?,
         };
-        self.change(Command::DeclareExchange(declaration), method.no_wait, declared, session)
+        self.change(Command::DeclareExchange(declaration), method.no_wait, declared, context)
     }
 
-    pub fn delete_exchange(&mut self, method: ExchangeDelete<'_>, session: &mut Session) -> Result {
-        let (vhost, name) = (session.login.vhost.to_string(), exchange_name(method.exchange)?);
+    pub fn delete_exchange(&mut self, method: ExchangeDelete<'_>, context: &mut Context) -> Result {
+        let (vhost, name) = (context.login.vhost.to_string(), exchange_name(method.exchange)?);
         let command = Command::DeleteExchange { vhost, name, if_unused: method.if_unused };
-        self.change(command, method.no_wait, Method::ExchangeDeleteOk(ExchangeDeleteOk {}), session)
+        self.change(command, method.no_wait, Method::ExchangeDeleteOk(ExchangeDeleteOk {}), context)
     }
 
-    pub fn bind_exchange(&mut self, method: ExchangeBind<'_>, session: &mut Session) -> Result {
+    pub fn bind_exchange(&mut self, method: ExchangeBind<'_>, context: &mut Context) -> Result {
         let destination = Target::Exchange(exchange_name(method.destination)?);
-        let binding = binding(method.source, destination, method.routing_key, method.arguments, session)?;
+        let binding = binding(method.source, destination, method.routing_key, method.arguments, context)?;
         self.change(
             Command::Bind(binding),
             method.no_wait,
             Method::ExchangeBindOk(ExchangeBindOk {}),
-            session,
+            context,
         )
     }
 
-    pub fn unbind_exchange(&mut self, method: ExchangeUnbind<'_>, session: &mut Session) -> Result {
+    pub fn unbind_exchange(&mut self, method: ExchangeUnbind<'_>, context: &mut Context) -> Result {
         let destination = Target::Exchange(exchange_name(method.destination)?);
-        let binding = binding(method.source, destination, method.routing_key, method.arguments, session)?;
+        let binding = binding(method.source, destination, method.routing_key, method.arguments, context)?;
         self.change(
             Command::Unbind(binding),
             method.no_wait,
             Method::ExchangeUnbindOk(ExchangeUnbindOk {}),
-            session,
+            context,
         )
     }
 
-    pub fn bind_queue(&mut self, method: QueueBind<'_>, session: &mut Session) -> Result {
+    pub fn bind_queue(&mut self, method: QueueBind<'_>, context: &mut Context) -> Result {
         let binding =
-            self.queue_binding(method.queue, method.exchange, method.routing_key, method.arguments, session)?;
-        self.change(Command::Bind(binding), method.no_wait, Method::QueueBindOk(QueueBindOk {}), session)
+            self.queue_binding(method.queue, method.exchange, method.routing_key, method.arguments, context)?;
+        self.change(Command::Bind(binding), method.no_wait, Method::QueueBindOk(QueueBindOk {}), context)
     }
 
-    pub fn unbind_queue(&mut self, method: QueueUnbind<'_>, session: &mut Session) -> Result {
+    pub fn unbind_queue(&mut self, method: QueueUnbind<'_>, context: &mut Context) -> Result {
         let binding =
-            self.queue_binding(method.queue, method.exchange, method.routing_key, method.arguments, session)?;
-        self.change(Command::Unbind(binding), false, Method::QueueUnbindOk(QueueUnbindOk {}), session)
+            self.queue_binding(method.queue, method.exchange, method.routing_key, method.arguments, context)?;
+        self.change(Command::Unbind(binding), false, Method::QueueUnbindOk(QueueUnbindOk {}), context)
     }
 
     fn queue_binding(
@@ -107,7 +107,7 @@ impl Channel {
         exchange: &[u8],
         key: &[u8],
         arguments: RawTable<'_>,
-        session: &Session,
+        context: &Context,
     ) -> Result<BindingSpec> {
         let name = self.queue_name(queue)?;
         if reply_to::is_address(&name) {
@@ -118,7 +118,7 @@ impl Channel {
         }
         // With neither a queue nor a key, both are the name of the last queue declared.
         let key = if queue.is_empty() && key.is_empty() { name.as_bytes() } else { key };
-        self.permitted_queue(&name, Access::Write, session)?;
-        binding(exchange, Target::Queue(name.clone()), key, arguments, session)
+        context.permitted_queue(&name, Access::Write)?;
+        binding(exchange, Target::Queue(name.clone()), key, arguments, context)
     }
 }

@@ -9,10 +9,9 @@ use warren_protocol::amqp091::method::{
 use warren_protocol::amqp091::{LongString, Method, PROTOCOL_HEADER, RawTable, ReplyCode, Table, Value};
 
 use super::connection::{Connection, Phase};
-use crate::COMPATIBLE_VERSION;
-use crate::front::certificate_login;
 use crate::front::error::{Error, Result};
 use crate::front::limits;
+use crate::front::login::{certificate_login, credentials, server_properties};
 
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
@@ -35,38 +34,6 @@ pub enum Step {
     Open,
 }
 
-pub fn server_properties(cluster_name: &str) -> Table {
-    let version = env!("CARGO_PKG_VERSION");
-    Table::new()
-        .with("capabilities", CAPABILITIES.into_iter().map(|name| (name, true)).collect::<Table>())
-        .with("cluster_name", cluster_name)
-        .with("copyright", "Licensed under the Apache License 2.0")
-        .with("information", format!("Warren {version}, compatible with RabbitMQ {COMPATIBLE_VERSION}"))
-        .with("platform", "Rust")
-        .with("product", "RabbitMQ")
-        .with("version", COMPATIBLE_VERSION)
-        .with("warren_version", version)
-}
-
-/// The user and the password in a SASL response, if it is well formed.
-pub fn credentials<'a>(mechanism: &[u8], response: &'a [u8]) -> Result<Option<(&'a [u8], &'a [u8])>> {
-    match mechanism {
-        b"PLAIN" => {
-            // The first part names whom to act as, which RabbitMQ does not use either.
-            let mut parts = response.splitn(3, |&byte| byte == 0).skip(1);
-            Ok(parts.next().zip(parts.next()))
-        }
-        b"AMQPLAIN" => {
-            let field = |key| RawTable(response).get(key)?.as_bytes();
-            Ok(field("LOGIN").zip(field("PASSWORD")))
-        }
-        other => Err(Error::new(
-            ReplyCode::CommandInvalid,
-            format!("unknown authentication mechanism '{}'", other.escape_ascii()),
-        )),
-    }
-}
-
 /// The value that the client chose. 0 asks for no limit, and gets ours.
 fn negotiate(name: &str, chosen: u32, min: u32, max: u32) -> Result<u32> {
     let refusal = match chosen {
@@ -86,27 +53,28 @@ impl Connection {
         // The second is how py-amqp and other old clients spell 0-9-1.
         if header != PROTOCOL_HEADER && header != b"AMQP\x01\x01\x00\x09" {
             tracing::info!("closing a connection that does not speak AMQP 0-9-1");
-            self.session.out().extend_from_slice(&PROTOCOL_HEADER);
+            self.context.out().extend_from_slice(&PROTOCOL_HEADER);
             self.hang_up();
             *input = &[];
             return true;
         }
         *step = Step::StartOk;
-        let node = &self.session.node;
-        let properties = server_properties(&(node.cluster_name)());
-        let properties =
-            properties.with(crate::links::NODE_PROPERTY, node.incarnation.node.to_string()).to_fields();
+        let node = &self.context.node;
+        let properties = server_properties(&(node.cluster_name)())
+            .with("capabilities", CAPABILITIES.into_iter().map(|name| (name, true)).collect::<Table>())
+            .with(crate::links::NODE_PROPERTY, node.incarnation.node.to_string())
+            .to_fields();
         let start = ConnectionStart {
             version_major: 0,
             version_minor: 9,
             server_properties: RawTable(&properties),
-            mechanisms: LongString(match self.session.peer.certified_user {
+            mechanisms: LongString(match self.context.peer.certified_user {
                 Some(_) => b"PLAIN AMQPLAIN EXTERNAL",
                 None => b"PLAIN AMQPLAIN",
             }),
             locales: LongString(b"en_US"),
         };
-        start.encode(0, self.session.output.buffer());
+        start.encode(0, self.context.output.buffer());
         true
     }
 
@@ -122,7 +90,7 @@ impl Connection {
             }
             // It renews a token that expires. A password does not, so RabbitMQ too just agrees.
             (None, Method::ConnectionUpdateSecret(_)) => {
-                ConnectionUpdateSecretOk {}.encode(0, self.session.out());
+                ConnectionUpdateSecretOk {}.encode(0, self.context.out());
                 Ok(())
             }
             (_, other) => Err(Error::unexpected_method(&other, 0)),
@@ -139,18 +107,18 @@ impl Connection {
         let properties = method.client_properties.to_table()?;
         let capabilities = properties.get("capabilities").and_then(Value::as_table);
         let can = |name| capabilities.and_then(|table| table.get(name)?.as_bool()).unwrap_or(false);
-        let peer = &mut self.session.peer;
+        let peer = &mut self.context.peer;
         peer.cancel_notify = can("consumer_cancel_notify");
         peer.blocked_notify = can("connection.blocked");
 
         let user = match (method.mechanism, &peer.certified_user) {
             (b"EXTERNAL", None) if let Some(name) = &peer.link_user => {
-                self.session.metadata.acting_user(name).map(|user| user.name.clone())
+                self.context.metadata.acting_user(name).map(|user| user.name.clone())
             }
-            (b"EXTERNAL", Some(name)) => certificate_login(&self.session.metadata, name, peer.on_loopback),
-            _ => self.session.try_password(credentials(method.mechanism, method.response.0)?),
+            (b"EXTERNAL", Some(name)) => certificate_login(&self.context.metadata, name, peer.address),
+            _ => self.context.try_password(credentials(method.mechanism, method.response.0)?),
         };
-        self.session.registration.logins().count("amqp091", user.is_some());
+        self.context.registration.logins().count("amqp091", user.is_some());
         let Some(user) = user else {
             if !can("authentication_failure_close") {
                 self.hang_up();
@@ -162,36 +130,36 @@ impl Connection {
             );
             return Err(Error::new(ReplyCode::AccessRefused, detail));
         };
-        self.session.registration.keep_properties(&properties)?;
-        self.session.login.user = user;
-        let peer = &mut self.session.peer;
+        self.context.registration.keep_properties(&properties)?;
+        self.context.login.user = user;
+        let peer = &mut self.context.peer;
         (peer.mechanism, peer.properties) = (method.mechanism.escape_ascii().to_string(), properties);
-        let offer = self.session.node.tuning;
+        let offer = self.context.node.tuning;
         let tune = ConnectionTune {
             channel_max: offer.channel_max,
             frame_max: offer.frame_max_bytes,
             heartbeat: offer.heartbeat_seconds,
         };
-        tune.encode(0, self.session.out());
+        tune.encode(0, self.context.out());
         self.advance(Step::TuneOk);
         Ok(())
     }
 
     fn tune(&mut self, method: ConnectionTuneOk) -> Result {
-        let session = &mut self.session;
-        let offer = session.node.tuning;
-        session.frame_max =
+        let context = &mut self.context;
+        let offer = context.node.tuning;
+        context.frame_max =
             negotiate("frame_max", method.frame_max, limits::FRAME_MIN, offer.frame_max_bytes)? as usize;
-        session.channel_max =
+        context.channel_max =
             negotiate("channel_max", method.channel_max.into(), 1, offer.channel_max.into())? as u16;
-        session.heartbeat = (method.heartbeat > 0).then(|| Duration::from_secs(method.heartbeat.into()));
+        context.heartbeat = (method.heartbeat > 0).then(|| Duration::from_secs(method.heartbeat.into()));
         self.advance(Step::Open);
         Ok(())
     }
 
     fn open(&mut self, method: ConnectionOpen<'_>) -> Result {
-        self.session.enter_vhost(method.virtual_host)?;
-        ConnectionOpenOk {}.encode(0, self.session.out());
+        self.context.enter_vhost(method.virtual_host)?;
+        ConnectionOpenOk {}.encode(0, self.context.out());
         self.phase = Phase::Open;
         Ok(())
     }

@@ -29,6 +29,3 @@ mod wait;
 
 pub use self::connection::Connection;
 pub use self::deliver::with_counts;
-pub use self::handshake::{credentials, server_properties};
-pub use self::publish::{Copies, parse_expiration};
-pub use self::reply_to::{PSEUDO_QUEUE as REPLY_PSEUDO_QUEUE, declaration as reply_queue_declaration};

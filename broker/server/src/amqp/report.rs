@@ -7,11 +7,11 @@ use crate::system;
 use crate::traffic::Octets;
 
 impl Connection {
-    pub fn activity(&self, octets: &Octets) -> Activity {
+    pub fn report(&self, octets: &Octets) -> Activity {
         let consumers = self.channels.iter().flatten().flat_map(|channel| {
             channel.consumers.iter().map(|(&id, consumer)| ConsumerReport {
                 queue: consumer.queue.id,
-                details: ConsumerDetails::Amqp091 {
+                details: ConsumerDetails::Amqp {
                     channel: channel.number,
                     tag: String::from_utf8_lossy(&consumer.tag).into(),
                     prefetch: consumer.prefetch,
@@ -22,9 +22,9 @@ impl Connection {
             })
         });
         Activity {
-            is_blocked: self.blocked,
+            is_blocked: self.is_blocked,
             octets: octets.measured(system::now()),
-            channels: self.session.registration.channels(),
+            channels: self.context.registration.channels(),
             publishers: Vec::new(),
             sessions: Vec::new(),
             consumers: consumers.collect(),

@@ -5,8 +5,8 @@ use warren_core::queue::Outcome;
 use warren_protocol::amqp091::ReplyCode;
 
 use super::channel::Channel;
+use crate::front::context::Context;
 use crate::front::error::{Error, Result};
-use crate::front::session::Session;
 use crate::traffic::Figure;
 
 /// What a delivery tag stands for.
@@ -18,13 +18,13 @@ pub struct Unacked {
 }
 
 impl Unacked {
-    pub fn settle(self, outcome: Outcome, session: &mut Session) {
-        session.outbox.settle(self.queue, self.consumer, (self.number, self.number), outcome);
+    pub fn settle(self, outcome: Outcome, context: &mut Context) {
+        context.outbox.settle(self.queue, self.consumer, (self.number, self.number), outcome);
     }
 }
 
 impl Channel {
-    pub fn settle(&mut self, tag: u64, multiple: bool, outcome: Outcome, session: &mut Session) -> Result {
+    pub fn settle(&mut self, tag: u64, multiple: bool, outcome: Outcome, context: &mut Context) -> Result {
         let unknown = || Error::precondition(format!("unknown delivery tag {tag}"));
         let before = self.unacked.len();
         if multiple {
@@ -34,34 +34,34 @@ impl Channel {
                 self.unacked.get_mut(tag).map(|_| tag).ok_or_else(unknown)?
             };
             while let Some((tag, unacked)) = self.unacked.pop_through(last) {
-                self.settle_one(tag, unacked, outcome, session);
+                self.settle_one(tag, unacked, outcome, context);
             }
         } else {
             let unacked = self.unacked.remove(tag).ok_or_else(unknown)?;
-            self.settle_one(tag, unacked, outcome, session);
+            self.settle_one(tag, unacked, outcome, context);
         }
         if outcome == Outcome::Ack {
-            session.count(&mut self.traffic, Figure::Acked, (before - self.unacked.len()) as u64);
+            context.count(&mut self.traffic, Figure::Acked, (before - self.unacked.len()) as u64);
         }
-        self.unpark(session);
+        self.unpark(context);
         Ok(())
     }
 
-    fn settle_one(&mut self, tag: u64, unacked: Unacked, outcome: Outcome, session: &mut Session) {
+    fn settle_one(&mut self, tag: u64, unacked: Unacked, outcome: Outcome, context: &mut Context) {
         match &mut self.transaction {
             Some(transaction) => transaction.settlements.push((tag, unacked, outcome)),
-            None => unacked.settle(outcome, session),
+            None => unacked.settle(outcome, context),
         }
     }
 
-    pub fn recover(&mut self, requeue: bool, session: &mut Session) -> Result {
+    pub fn recover(&mut self, requeue: bool, context: &mut Context) -> Result {
         if !requeue {
             return Err(Error::new(ReplyCode::NotImplemented, "requeue=false"));
         }
         while let Some((_, unacked)) = self.unacked.pop_through(u64::MAX) {
-            unacked.settle(Outcome::Return, session);
+            unacked.settle(Outcome::Return, context);
         }
-        self.unpark(session);
+        self.unpark(context);
         Ok(())
     }
 }

@@ -14,10 +14,10 @@ use super::publish::Publication;
 use super::settle::Unacked;
 use super::wait::Next;
 use crate::budget::Share;
+use crate::front::context::Context;
 use crate::front::error::{Error, Result};
 use crate::front::limits;
 use crate::front::outbox::publish_cost;
-use crate::front::session::Session;
 
 struct Publish {
     message: Message,
@@ -45,10 +45,10 @@ impl Transaction {
         message: &Parts<'_>,
         queues: &[QueueId],
         mandatory: bool,
-        session: &mut Session,
+        context: &mut Context,
     ) -> Result {
         let bytes = publish_cost(message, queues);
-        let share = self.share.get_or_insert_with(|| session.registration.transaction_bytes().empty_share());
+        let share = self.share.get_or_insert_with(|| context.registration.transaction_bytes().empty_share());
         let limit = share.budget().limit();
         // Large transactions leave an eighth, so that they cannot keep out the usual ones.
         let is_modest = self.bytes + bytes <= limits::MODEST_TRANSACTION_BYTES;
@@ -57,14 +57,14 @@ impl Transaction {
             let detail = format!("open transactions on this node exceed {} bytes", limit - reserve);
             return Err(Error::precondition(detail));
         }
-        session.stage(bytes)?;
+        context.stage(bytes)?;
         self.bytes += bytes;
         self.publishes.push(Publish { message: Message::new(message), queues: queues.to_vec(), mandatory });
         Ok(())
     }
 
-    fn take_publishes(&mut self, session: &mut Session) -> Vec<Publish> {
-        session.unstage(std::mem::take(&mut self.bytes));
+    fn take_publishes(&mut self, context: &mut Context) -> Vec<Publish> {
+        context.unstage(std::mem::take(&mut self.bytes));
         std::mem::take(&mut self.publishes)
     }
 }
@@ -74,7 +74,7 @@ fn not_transactional() -> Error {
 }
 
 impl Channel {
-    pub fn select_transactions(&mut self, session: &mut Session) -> Result {
+    pub fn select_transactions(&mut self, context: &mut Context) -> Result {
         if self.confirms.enabled() {
             return Err(Error::precondition("cannot switch from confirm to tx mode"));
         }
@@ -83,24 +83,24 @@ impl Channel {
             // Earlier publishes are no part of the first transaction.
             self.confirms.take_refused();
         }
-        self.reply(Method::TxSelectOk(TxSelectOk {}), session)
+        self.reply(Method::TxSelectOk(TxSelectOk {}), context)
     }
 
-    pub fn commit(&mut self, session: &mut Session) -> Result {
-        let publishes = self.transaction.as_mut().ok_or_else(not_transactional)?.take_publishes(session);
-        publishes.iter().try_for_each(|publish| session.check_staged(&publish.message.parts()))?;
+    pub fn commit(&mut self, context: &mut Context) -> Result {
+        let publishes = self.transaction.as_mut().ok_or_else(not_transactional)?.take_publishes(context);
+        publishes.iter().try_for_each(|publish| context.check_staged(&publish.message.parts()))?;
         for publish in publishes {
             let Publish { message, queues, mandatory } = &publish;
             let publication =
                 Publication { message: message.parts(), queues, mandatory: *mandatory, watched: true };
-            publication.send(self.serial, &mut self.confirms, session);
+            publication.send(self.serial, &mut self.confirms, context);
         }
-        self.wait_for(session.serials.next(self.number), Some(limits::QUEUE_TIME), Next::Commit, session);
-        self.advance_commit(session)
+        self.wait_for(context.serials.next(self.number), Some(limits::QUEUE_TIME), Next::Commit, context);
+        self.advance_commit(context)
     }
 
     /// Ends a commit that is under way, if every queue has answered.
-    pub fn advance_commit(&mut self, session: &mut Session) -> Result {
+    pub fn advance_commit(&mut self, context: &mut Context) -> Result {
         if !self.confirms.all_answered()
             || self.wait.take_if(|wait| matches!(wait.next, Next::Commit)).is_none()
         {
@@ -112,22 +112,22 @@ impl Channel {
         for (_, unacked, outcome) in
             self.transaction.replace(Transaction::default()).unwrap_or_default().settlements
         {
-            unacked.settle(outcome, session);
+            unacked.settle(outcome, context);
         }
-        self.reply(Method::TxCommitOk(TxCommitOk {}), session)?;
-        self.unpark(session);
+        self.reply(Method::TxCommitOk(TxCommitOk {}), context)?;
+        self.unpark(context);
         Ok(())
     }
 
-    pub fn rollback(&mut self, session: &mut Session) -> Result {
+    pub fn rollback(&mut self, context: &mut Context) -> Result {
         self.transaction.as_ref().ok_or_else(not_transactional)?;
-        self.abandon_transaction(session);
-        self.reply(Method::TxRollbackOk(TxRollbackOk {}), session)
+        self.abandon_transaction(context);
+        self.reply(Method::TxRollbackOk(TxRollbackOk {}), context)
     }
 
-    pub fn abandon_transaction(&mut self, session: &mut Session) {
+    pub fn abandon_transaction(&mut self, context: &mut Context) {
         let Some(transaction) = &mut self.transaction else { return };
-        transaction.take_publishes(session);
+        transaction.take_publishes(context);
         transaction.share = None;
         let settlements = std::mem::take(&mut transaction.settlements);
         self.unacked.restore(settlements.into_iter().map(|(tag, unacked, _)| (tag, unacked)));

@@ -14,11 +14,11 @@ use warren_protocol::amqp091::method::QueuePurgeOk;
 use super::channel::Channel;
 use super::consume::{Get, Subscription};
 use super::queues::Declare;
+use crate::front::context::{Context, Job};
 use crate::front::error::{Error, Result};
 use crate::front::jobs::Answer;
 use crate::front::limits;
 use crate::front::serial::Serial;
-use crate::front::session::{Job, Session};
 
 pub enum Next {
     /// Sends this, if anything, once the change is made.
@@ -63,22 +63,29 @@ pub struct Wait {
 }
 
 impl Channel {
-    pub fn wait_for(&mut self, ticket: Serial, limit: Option<Duration>, next: Next, session: &mut Session) {
-        let deadline = limit.map(|limit| session.wake_after(limit));
+    pub fn wait_for(&mut self, ticket: Serial, limit: Option<Duration>, next: Next, context: &mut Context) {
+        let deadline = limit.map(|limit| context.wake_after(limit));
         self.wait = Some(Box::new(Wait { ticket, deadline, next }));
     }
 
-    pub fn ask(&mut self, queue: &QueueRecord, op: Op, next: Next, session: &mut Session) -> Result {
-        let ticket = session.serials.next(self.number);
-        session.outbox.submit(queue.id, op, Some(ticket.0));
-        self.wait_for(ticket, Some(limits::QUEUE_TIME), next, session);
+    /// Holds the channel's frames until the ticket is answered.
+    pub fn pause(&mut self, context: &mut Context) -> Serial {
+        let ticket = context.serials.next(self.number);
+        self.wait_for(ticket, None, Next::Room, context);
+        ticket
+    }
+
+    pub fn ask(&mut self, queue: &QueueRecord, op: Op, next: Next, context: &mut Context) -> Result {
+        let ticket = context.serials.next(self.number);
+        context.outbox.submit(queue.id, op, Some(ticket.0));
+        self.wait_for(ticket, Some(limits::QUEUE_TIME), next, context);
         Ok(())
     }
 
-    pub fn start(&mut self, job: Job, next: Next, session: &mut Session) -> Result {
-        let ticket = session.serials.next(self.number);
-        session.start(ticket, job);
-        self.wait_for(ticket, None, next, session);
+    pub fn start(&mut self, job: Job, next: Next, context: &mut Context) -> Result {
+        let ticket = context.serials.next(self.number);
+        context.start(ticket, job);
+        self.wait_for(ticket, None, next, context);
         Ok(())
     }
 
@@ -88,15 +95,15 @@ impl Channel {
         command: Command,
         no_wait: bool,
         reply: Method<'static>,
-        session: &mut Session,
+        context: &mut Context,
     ) -> Result {
-        match session.preview(&command)? {
-            Some(_) => self.reply_unless(no_wait, reply, session),
-            None => self.start(Job::change(command), Next::Reply((!no_wait).then_some(reply)), session),
+        match context.preview(&command)? {
+            Some(_) => self.reply_unless(no_wait, reply, context),
+            None => self.start(Job::change(command), Next::Reply((!no_wait).then_some(reply)), context),
         }
     }
 
-    pub fn on_answer(&mut self, ticket: Serial, answer: Answer, session: &mut Session) -> Result {
+    pub fn on_answer(&mut self, ticket: Serial, answer: Answer, context: &mut Context) -> Result {
         if let Some(Wait { next: Next::Close { replies: replies @ 2.. }, ticket: awaited, .. }) =
             self.wait.as_deref_mut()
         {
@@ -105,54 +112,54 @@ impl Channel {
         }
         let Some(wait) = self.wait.take_if(|wait| wait.ticket == ticket) else { return Ok(()) };
         match answer {
-            Answer::Queue(reply) => self.after_reply(wait.next, reply, session),
-            Answer::Change(result) => self.after_change(wait.next, result?, session),
+            Answer::Queue(reply) => self.after_reply(wait.next, reply, context),
+            Answer::Change(result) => self.after_change(wait.next, result?, context),
             // No channel asks for that.
             Answer::Leader(_) => Ok(()),
         }
     }
 
     /// Treats a queue that has not answered in time as unavailable.
-    pub fn on_deadline(&mut self, session: &mut Session) -> Result {
-        let overdue = |wait: &mut Box<Wait>| wait.deadline.is_some_and(|deadline| deadline <= session.now);
+    pub fn on_deadline(&mut self, context: &mut Context) -> Result {
+        let overdue = |wait: &mut Box<Wait>| wait.deadline.is_some_and(|deadline| deadline <= context.now);
         match self.wait.take_if(overdue) {
-            Some(wait) => self.after_reply(wait.next, Reply::Refused(Refusal::Unavailable), session),
+            Some(wait) => self.after_reply(wait.next, Reply::Refused(Refusal::Unavailable), context),
             None => Ok(()),
         }
     }
 
-    fn after_change(&mut self, next: Next, outcome: Outcome, session: &mut Session) -> Result {
+    fn after_change(&mut self, next: Next, outcome: Outcome, context: &mut Context) -> Result {
         match next {
-            Next::Reply(Some(reply)) => self.reply(reply, session),
-            Next::Declare(declare) => self.after_declare(declare, outcome, session),
-            Next::ReplyQueue(subscription) => self.after_reply_queue(subscription, outcome, session),
-            Next::Redeclare(declare) => self.send_declaration(declare, session),
+            Next::Reply(Some(reply)) => self.reply(reply, context),
+            Next::Declare(declare) => self.after_declare(declare, outcome, context),
+            Next::ReplyQueue(subscription) => self.after_reply_queue(subscription, outcome, context),
+            Next::Redeclare(declare) => self.send_declaration(declare, context),
             _ => Ok(()),
         }
     }
 
-    fn after_reply(&mut self, next: Next, reply: Reply, session: &mut Session) -> Result {
+    fn after_reply(&mut self, next: Next, reply: Reply, context: &mut Context) -> Result {
         match next {
-            Next::Count(declare, queue) => self.after_count(declare, &queue, reply, session),
+            Next::Count(declare, queue) => self.after_count(declare, &queue, reply, context),
             Next::Purge { queue, no_wait } => match reply {
                 Reply::Removed(count) => {
                     let purged = QueuePurgeOk { message_count: count_for_wire(count) };
-                    self.reply_unless(no_wait, Method::QueuePurgeOk(purged), session)
+                    self.reply_unless(no_wait, Method::QueuePurgeOk(purged), context)
                 }
                 other => Err(Error::from_queue(&queue, &other)),
             },
             Next::Delete { queue, no_wait, cancelled } => {
-                self.after_delete(&queue, no_wait, reply, session)?;
+                self.after_delete(&queue, no_wait, reply, context)?;
                 cancelled
                     .into_iter()
-                    .try_for_each(|id| self.on_cancelled(id, CancelReason::QueueDeleted, session))
+                    .try_for_each(|id| self.on_cancelled(id, CancelReason::QueueDeleted, context))
             }
-            Next::Consume { consumer, no_wait } => self.after_consume(consumer, no_wait, reply, session),
-            Next::Cancel { consumer, no_wait } => self.after_cancel(consumer, no_wait, reply, session),
-            Next::Get(get) => self.after_get(get, reply, session),
+            Next::Consume { consumer, no_wait } => self.after_consume(consumer, no_wait, reply, context),
+            Next::Cancel { consumer, no_wait } => self.after_cancel(consumer, no_wait, reply, context),
+            Next::Get(get) => self.after_get(get, reply, context),
             Next::Commit => Err(Error::unavailable("the transaction's queues did not answer in time")),
             Next::Close { .. } => {
-                self.finish_close(session);
+                self.finish_close(context);
                 Ok(())
             }
             Next::Room | Next::ReplyQueue(_) | Next::Reply(_) | Next::Declare(_) | Next::Redeclare(_) => {

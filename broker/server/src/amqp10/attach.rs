@@ -6,13 +6,11 @@ use warren_core::access::Access;
 use warren_core::ids::ConsumerId;
 use warren_core::metadata::{Command, QueueRecord, Resource};
 use warren_core::queue::{ConsumeOptions, Op, QueueKind, Reply};
-use warren_core::stream::StreamOp;
 use warren_protocol::amqp10::performative::{
     Attach, Modified, Performative, RECEIVER, SEND_SETTLED, SEND_UNSETTLED, SENDER, Source, Target,
 };
 use warren_protocol::amqp10::{Value, encoded};
 
-use super::Context;
 use super::consume::Consumer;
 use super::fault::{Fault, INVALID_FIELD, NOT_IMPLEMENTED, Result, required};
 use super::filters::{self, Wishes};
@@ -22,9 +20,10 @@ use super::link::{Link, Next, Role};
 use super::receive::Receiver;
 use super::terminus::{Goal, Plan, TEMPORARY_QUEUE, VOLATILE_QUEUE};
 use super::wire::Wire;
-use crate::front::Error;
+use crate::front::context::Context;
+use crate::front::context::Job;
 use crate::front::feed::{Form, Reading};
-use crate::front::session::Job;
+use crate::front::{Error, reply_to};
 
 const OUTCOMES: [&str; 4] =
     ["amqp:accepted:list", "amqp:rejected:list", "amqp:released:list", "amqp:modified:list"];
@@ -68,7 +67,7 @@ impl Link {
     /// Makes the next change of the plan, or else takes up the link's role.
     pub fn prepare(&mut self, mut plan: Plan, wire: &mut Wire, context: &mut Context) -> Result {
         while let Some(change) = plan.changes.pop_front() {
-            let is_for_replies = matches!(&change, Command::DeclareQueue(it) if it.server_named && it.name.starts_with(QueueRecord::REPLY_PREFIX));
+            let is_for_replies = matches!(&change, Command::DeclareQueue(it) if it.server_named && reply_to::is_address(&it.name));
             if is_for_replies || context.preview(&change)?.is_none() {
                 self.start(Job::change(change), Next::Prepare(plan), context);
                 return Ok(());
@@ -109,10 +108,8 @@ impl Link {
             self.ask(queue.id, Op::ConsumeOnCredit { consumer, options }, Next::Subscribe, context);
             return Ok(());
         }
-        // Not waited for: a replica serves readers while the stream has no leader.
-        context.outbox.submit(queue.id, Op::Stream(StreamOp::Subscribe { consumer, group: None }), None);
         let (ticket, form) = (self.expect(Next::Subscribe, context), Form::Amqp10(selector));
-        context.readings.push(Reading { ticket, consumer, queue, position, filter, prefetch: 0, form });
+        context.read_stream(Reading { ticket, consumer, queue, position, filter, prefetch: 0, form });
         Ok(())
     }
 
@@ -222,15 +219,13 @@ fn answer_to<'a>(asked: &Attach<'a>) -> Attach<'a> {
     }
 }
 
-/// Permission comes first, so that a refusal does not tell whether the queue exists.
+/// A link's own reply address takes no permission.
 fn readable_queue(name: &str, is_dynamic: bool, context: &Context) -> Result<Arc<QueueRecord>> {
-    let resource = Resource::queue(&context.login.vhost, name);
-    if !(is_dynamic && name.starts_with(QueueRecord::REPLY_PREFIX)) {
-        context.check(Access::Read, resource)?;
-    }
-    let queue = context.metadata.queue(resource.vhost, name).ok_or_else(|| resource.not_found())?;
-    queue.check_exclusive(context.owner())?;
-    Ok(queue.clone())
+    let queue = match is_dynamic && reply_to::is_address(name) {
+        true => context.unlocked_queue(name)?,
+        false => context.permitted_queue(name, Access::Read)?,
+    };
+    Ok(queue.ok_or_else(|| Resource::queue(&context.login.vhost, name).not_found())?)
 }
 
 fn distribution_mode(queue: &QueueRecord) -> &'static str {

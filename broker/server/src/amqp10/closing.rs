@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use warren_protocol::amqp10::Value;
 use warren_protocol::amqp10::performative::Close;
 
-use super::Context;
 use super::connection::{Connection, Phase};
 use super::fault::Fault;
 use super::handshake::Step;
+use crate::front::context::Context;
 use crate::front::limits;
 
 enum Stage {
@@ -32,8 +32,7 @@ impl Closing {
 
     pub fn is_over(&self, context: &Context) -> bool {
         let Stage::Released { awaits_peer, .. } = self.stage else { return false };
-        self.deadline <= context.now
-            || (!awaits_peer && context.unanswered_requests + context.unanswered_jobs == 0)
+        self.deadline <= context.now || !(awaits_peer || context.awaits_answers())
     }
 }
 

@@ -1,15 +1,15 @@
 //! The fate of unsettled publishes: which still wait for queues, and which dispositions are due.
 
 use warren_core::ids::QueueId;
-use warren_core::queue::{Refusal, Reply};
 use warren_protocol::amqp10::performative::{DeliveryState, Disposition, RECEIVER, Rejected};
 use warren_protocol::amqp10::{Value, encoded};
 
-use super::Context;
 use super::fault::{Fault, PRECONDITION_FAILED, RESOURCE_LIMIT_EXCEEDED, Result};
 use super::link::{Link, Role};
 use super::wire::Wire;
 use crate::front::Error;
+use crate::front::context::Context;
+use crate::front::fate::{Fate, Fates};
 use crate::front::outbox::Run;
 use crate::traffic::Figure;
 
@@ -32,11 +32,13 @@ impl Verdict {
         if context.in_contact { Self::Released } else { Self::rejected(&Error::no_majority().into()) }
     }
 
-    fn for_refusal(queue: QueueId, is_full: bool, context: &Context) -> Self {
+    fn for_refusal(queue: QueueId, fate: Fate, context: &Context) -> Self {
         let name = context.metadata.queue_by_id(queue).map_or("", |queue| &queue.name);
-        let (fault, reason) = match is_full {
-            true => (Fault::link(RESOURCE_LIMIT_EXCEEDED, "a queue has reached its length limit"), "maxlen"),
-            false => (Fault::link(PRECONDITION_FAILED, "a queue is unavailable"), "unavailable"),
+        let (fault, reason) = match fate {
+            Fate::Full => {
+                (Fault::link(RESOURCE_LIMIT_EXCEEDED, "a queue has reached its length limit"), "maxlen")
+            }
+            _ => (Fault::link(PRECONDITION_FAILED, "a queue is unavailable"), "unavailable"),
         };
         let info = encoded(|out| {
             out.map(|map| {
@@ -101,54 +103,40 @@ pub struct Pending {
     delivery_id: u32,
     queues: u32,
     is_stored: bool,
-    /// The queue that refused it, and whether that was for being full.
-    refusal: Option<(QueueId, bool)>,
+    refusal: Option<(QueueId, Fate)>,
 }
 
 impl Pending {
     pub fn new(delivery_id: u32, queues: usize) -> Self {
         Self { delivery_id, queues: queues as u32, is_stored: false, refusal: None }
     }
-}
 
-/// What one queue did with the messages of a pack.
-pub struct Fates {
-    queue: QueueId,
-    reply: Reply,
-}
-
-impl Fates {
-    pub fn new(queue: QueueId, mut reply: Reply) -> Self {
-        if let Reply::Rejected(positions) = &mut reply {
-            positions.sort_unstable();
-        }
-        Self { queue, reply }
-    }
-
-    fn record(&self, position: u32, pending: &mut Pending) {
-        pending.queues -= 1;
-        match &self.reply {
-            Reply::Rejected(full) if full.binary_search(&position).is_ok() => {
-                pending.refusal = Some((self.queue, true))
-            }
-            Reply::Done | Reply::Rejected(_) => pending.is_stored = true,
-            // It was deleted, so the message was not routed there after all.
-            Reply::Refused(Refusal::Gone) => {}
-            _ => pending.refusal = Some((self.queue, false)),
+    fn record(&mut self, queue: QueueId, fate: Fate) {
+        self.queues -= 1;
+        self.is_stored |= fate == Fate::Stored;
+        if fate.is_refusal() {
+            self.refusal = Some((queue, fate));
         }
     }
 }
 
 impl Link {
-    pub fn on_stored(&mut self, run: &Run, fates: &Fates, wire: &mut Wire, context: &mut Context) -> Result {
+    pub fn on_pack_answered(
+        &mut self,
+        queue: QueueId,
+        run: &Run,
+        fates: &Fates,
+        wire: &mut Wire,
+        context: &mut Context,
+    ) -> Result {
         let Role::Receiver(receiver) = &mut self.role else { return Ok(()) };
         let mut accepted = 0;
-        for (sequence, position) in (run.first_sequence..).zip(run.positions.clone()) {
+        for (sequence, position) in run.messages() {
             let Some(pending) = receiver.unconfirmed.get_mut(sequence) else { continue };
-            fates.record(position, pending);
+            pending.record(queue, fates.of(position));
             if pending.queues == 0 {
                 let verdict = match pending.refusal {
-                    Some((queue, is_full)) => Verdict::for_refusal(queue, is_full, context),
+                    Some((queue, fate)) => Verdict::for_refusal(queue, fate, context),
                     None if pending.is_stored => Verdict::Accepted,
                     None => Verdict::for_unrouted(context),
                 };

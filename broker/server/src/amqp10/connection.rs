@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use warren_core::queue::Reply;
+use warren_core::ids::ConsumerId;
 use warren_protocol::amqp10::performative::{Begin, End, Performative};
 use warren_protocol::amqp10::{Frame, FrameKind, Value};
 
-use super::Context;
 use super::closing::Closing;
-use super::confirms::Fates;
+use super::consume::Consumer;
 use super::fault::{DECODE_ERROR, FRAMING_ERROR, Fault, ILLEGAL_STATE, Result, Scope};
 use super::handshake::Step;
 use super::limits::JOBS;
-use super::link::{Link, handle_of};
+use super::link::{Link, Role, handle_of};
+use super::send::Sender;
 use super::session::Session;
 use super::wire::Wire;
-use crate::front::outbox::Sent;
+use crate::front::context::Context;
 use crate::front::serial::Serial;
 
 pub enum Phase {
@@ -171,17 +171,21 @@ impl Connection {
         });
     }
 
+    pub fn with_consumer(
+        &mut self,
+        id: ConsumerId,
+        step: impl FnOnce(&mut Consumer, &mut Sender, &mut Wire, &mut Context) -> Result,
+    ) {
+        self.with_link(Serial(id.serial), |link, wire, context| match &mut link.role {
+            Role::Consumer(consumer) => step(consumer, &mut link.sender, wire, context),
+            _ => Ok(()),
+        });
+    }
+
     pub fn with_every_link(&mut self, step: impl Fn(&mut Link, &mut Context) -> Result) {
         let links = self.sessions.values().flat_map(|session| session.links.values());
         for serial in links.map(|link| link.serial).collect::<Vec<_>>() {
             self.with_link(serial, |link, _, context| step(link, context));
-        }
-    }
-
-    pub fn on_pack_answered(&mut self, sent: &Sent, reply: Reply) {
-        let fates = Fates::new(sent.queue, reply);
-        for run in &sent.runs {
-            self.with_link(run.channel, |link, wire, context| link.on_stored(run, &fates, wire, context));
         }
     }
 

@@ -13,12 +13,12 @@ use warren_core::queue::{
     CONSUMER_WINDOW, CancelReason, ConsumeOptions, Delivery, Op, Outcome, Question, QueueKind, Refusal, Reply,
 };
 
-use super::Context;
 use super::fault::{DETACH_FORCED, Fault, RESOURCE_DELETED, RESOURCE_LIMIT_EXCEEDED, Result};
 use super::link::new_ticket;
 use super::send::Sender;
 use super::settle::Unsettled;
 use super::wire::Wire;
+use crate::front::context::Context;
 use crate::front::output::Shipment;
 use crate::front::serial::Serial;
 use crate::traffic::Figure;
@@ -119,8 +119,7 @@ impl Consumer {
         result
     }
 
-    /// Deliveries have left the node, so their queue may send more.
-    pub fn on_written(&mut self, cost: u64, context: &mut Context) {
+    pub fn on_shipped(&mut self, cost: u64, context: &mut Context) {
         (self.unwritten, self.uncredited) = (self.unwritten - cost, self.uncredited + cost);
         if self.uncredited >= CONSUMER_WINDOW / 4 {
             let credit = Op::Credit { consumer: self.id, bytes: std::mem::take(&mut self.uncredited) };

@@ -9,8 +9,8 @@ use warren_protocol::amqp10::{FrameKind, MIN_FRAME_MAX, PROTOCOL_HEADER, SASL_HE
 use super::connection::{Connection, Phase, unexpected};
 use super::fault::{Fault, INVALID_FIELD, NOT_ALLOWED, Result};
 use super::limits::SHORTEST_IDLE_TIMEOUT;
-use crate::amqp::{credentials, server_properties};
-use crate::front::{certificate_login, limits};
+use crate::front::limits;
+use crate::front::login::{certificate_login, credentials, server_properties};
 
 const CAPABILITIES: [&str; 2] = ["LINK_PAIR_V1_0", "ANONYMOUS-RELAY"];
 const SASL_OK: Value<'static> = Value::Ubyte(0);
@@ -91,7 +91,7 @@ impl Connection {
                 context.try_password(Some((user.as_bytes(), password.as_bytes())))
             }
             ("EXTERNAL", _) if let Some(name) = &context.peer.certified_user => {
-                certificate_login(&context.metadata, name, context.peer.on_loopback)
+                certificate_login(&context.metadata, name, context.peer.address)
             }
             _ => {
                 tracing::warn!("login refused: a mechanism that was not offered");
@@ -144,7 +144,6 @@ impl Connection {
         let context = &mut self.context;
         let (name, tuning) = ((context.node.cluster_name)(), context.node.tuning);
         let mut table = server_properties(&name);
-        table.remove("capabilities");
         if let Some(node) = context.metadata.roster().get(context.node.incarnation.node) {
             table.insert("node", node.info.name.as_str());
         }

@@ -8,7 +8,6 @@ use warren_core::queue::{Op, Outcome, Refusal, Reply};
 use warren_protocol::amqp10::Value;
 use warren_protocol::amqp10::performative::{Detach, Flow};
 
-use super::Context;
 use super::consume::Consumer;
 use super::fault::{Fault, Result};
 use super::limits::HANDLE_BITS;
@@ -17,11 +16,12 @@ use super::receive::Receiver;
 use super::send::Sender;
 use super::terminus::Plan;
 use super::wire::Wire;
+use crate::front::context::Context;
+use crate::front::context::Job;
 use crate::front::jobs::Answer;
 use crate::front::limits::QUEUE_TIME;
 use crate::front::registry::ConsumerRoom;
 use crate::front::serial::Serial;
-use crate::front::session::Job;
 
 const HANDLE_SHIFT: u32 = u16::BITS;
 const COUNT_SHIFT: u32 = HANDLE_SHIFT + HANDLE_BITS;

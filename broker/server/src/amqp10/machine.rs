@@ -1,20 +1,21 @@
 //! A connection as its task sees it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use warren_cluster::client::Event;
-use warren_core::metadata::Metadata;
-use warren_core::queue::Outcome;
+use warren_core::ids::ConsumerId;
+use warren_core::queue::{CancelReason, Delivery};
 use warren_protocol::amqp10::HEARTBEAT;
 
-use super::Context;
 use super::connection::{Connection, Phase};
 use super::handshake::Step;
 use super::link::{Link, Role, delete_temporary};
 use crate::directory::{Activity, Protocol};
+use crate::front::context::Context;
+use crate::front::fate::Fates;
 use crate::front::jobs::Answer;
+use crate::front::outbox::Sent;
+use crate::front::output::Shipment;
 use crate::front::serial::Serial;
 use crate::front::{Error, Machine, limits};
 use crate::traffic::Octets;
@@ -38,86 +39,55 @@ impl Machine for Connection {
         }
     }
 
-    fn session(&self) -> &Context {
+    fn context(&self) -> &Context {
         &self.context
     }
 
-    fn session_mut(&mut self) -> &mut Context {
+    fn context_mut(&mut self) -> &mut Context {
         &mut self.context
-    }
-
-    fn observe(&mut self, now: Instant, metadata: Arc<Metadata>, in_contact: bool) {
-        (self.context.now, self.context.in_contact) = (now, in_contact);
-        if self.context.use_metadata(metadata) {
-            match self.context.registration.renew(&self.context.metadata) {
-                Ok(false) => {}
-                Ok(true) => self.with_every_link(Link::review_access),
-                Err(error) => self.fail(&error.into()),
-            }
-        }
     }
 
     fn on_input(&mut self, bytes: &[u8]) -> usize {
         self.read_frames(bytes)
     }
 
-    fn on_written(&mut self, count: usize) {
-        self.context.output.advance(count);
-        while let Some(shipment) = self.context.output.pop_written() {
-            if let Some(numbers) = shipment.auto_ack {
-                self.context.outbox.settle(shipment.queue, shipment.consumer, numbers, Outcome::Ack);
-            }
-            self.with_link(Serial(shipment.consumer.serial), |link, _, context| {
-                if let Role::Consumer(consumer) = &mut link.role {
-                    consumer.on_written(shipment.cost, context);
-                }
-                Ok(())
+    fn on_pack_answered(&mut self, sent: &Sent, fates: &Fates) {
+        for run in &sent.runs {
+            self.with_link(run.watcher, |link, wire, context| {
+                link.on_pack_answered(sent.queue, run, fates, wire, context)
             });
         }
     }
 
-    fn on_event(&mut self, event: Event) {
-        match event {
-            Event::Delivered { consumer, deliveries } => {
-                self.with_link(Serial(consumer.serial), |link, wire, context| match &mut link.role {
-                    Role::Consumer(consumer) => {
-                        consumer.on_delivered(deliveries, &mut link.sender, wire, context)
-                    }
-                    _ => Ok(()),
-                });
-            }
-            Event::Cancelled { consumer, reason } => {
-                self.with_link(Serial(consumer.serial), |link, _, _| match &link.role {
-                    Role::Consumer(consumer) => Err(consumer.fault_for(reason)),
-                    _ => Ok(()),
-                });
-            }
-            Event::Activated { consumer, active } => self.with_link(Serial(consumer.serial), |link, _, _| {
-                if let Role::Consumer(consumer) = &mut link.role {
-                    consumer.news_of_turn = Some(active);
-                }
-                Ok(())
-            }),
-            Event::Replied { ticket, reply } => {
-                self.context.unanswered_requests -= 1;
-                match self.context.outbox.take_sent(ticket) {
-                    Some(sent) => self.on_pack_answered(&sent, reply),
-                    None => self.on_answer(Serial(ticket), Answer::Queue(reply)),
-                }
-            }
-        }
+    fn on_delivered(&mut self, consumer: ConsumerId, deliveries: Vec<Delivery>) {
+        self.with_consumer(consumer, |consumer, sender, wire, context| {
+            consumer.on_delivered(deliveries, sender, wire, context)
+        });
+    }
+
+    fn on_shipped(&mut self, shipment: &Shipment) {
+        self.with_consumer(shipment.consumer, |consumer, _, _, context| {
+            consumer.on_shipped(shipment.cost, context);
+            Ok(())
+        });
+    }
+
+    fn on_cancelled(&mut self, consumer: ConsumerId, reason: CancelReason) {
+        self.with_consumer(consumer, |consumer, _, _, _| Err(consumer.fault_for(reason)));
+    }
+
+    fn on_activated(&mut self, consumer: ConsumerId, active: bool) {
+        self.with_consumer(consumer, |consumer, _, _, _| {
+            consumer.news_of_turn = Some(active);
+            Ok(())
+        });
     }
 
     fn on_answer(&mut self, ticket: Serial, answer: Answer) {
-        self.with_link(ticket, |link, wire, context| link.on_answer(ticket, answer, wire, context));
-    }
-
-    fn on_job_done(&mut self, ticket: Serial, answer: Answer) {
-        self.context.unanswered_jobs -= 1;
         if let Some(name) = self.context.unwanted_queues.remove(&ticket.0) {
             delete_temporary(&name, ticket, &mut self.context);
         }
-        self.on_answer(ticket, answer);
+        self.with_link(ticket, |link, wire, context| link.on_answer(ticket, answer, wire, context));
     }
 
     fn on_deadline(&mut self) {
@@ -139,14 +109,13 @@ impl Machine for Connection {
         overdue.into_iter().for_each(|(_, ticket)| self.on_answer(ticket, Link::NO_ANSWER));
     }
 
-    fn finish_batch(&mut self) {
+    fn review_access(&mut self) {
+        self.with_every_link(Link::review_access);
+    }
+
+    fn do_what_is_due(&mut self) {
         self.finish_sessions();
         self.advance_closing();
-        let Context { admission, outbox, login, now, .. } = &mut self.context;
-        admission.review(outbox.unanswered_bytes(), &login.vhost, *now);
-        if self.context.peer_gone {
-            self.context.output.discard();
-        }
     }
 
     fn shrink(&mut self) {
@@ -165,13 +134,7 @@ impl Machine for Connection {
             Phase::Closing(closing) => closing.awaits_peer(),
             // What a departed peer left in the socket is bounded, and may hold dispositions.
             Phase::Open if context.peer_gone => true,
-            Phase::Open => {
-                self.stalled_at.is_none()
-                    && !context.admission.is_waiting()
-                    && context.outbox.unanswered_bytes() < context.admission.window.size()
-                    && context.held_bytes < limits::HELD_BYTES
-                    && !context.output_is_full()
-            }
+            Phase::Open => self.stalled_at.is_none() && context.has_room_for_input(limits::HELD_BYTES),
         }
     }
 
@@ -179,16 +142,8 @@ impl Machine for Connection {
         self.is_blocked
     }
 
-    fn is_blocked_between_messages(&self) -> bool {
-        self.is_blocked && self.is_open() && !self.context.peer_gone && !self.context.admission.expects_body()
-    }
-
     fn unfinished_bytes(&self) -> usize {
         self.context.held_bytes + self.context.unfinished_bytes
-    }
-
-    fn needs_probing(&self) -> bool {
-        self.is_blocked || (self.is_open() && !self.wants_input())
     }
 
     fn activity(&self, octets: &Octets) -> Activity {
@@ -199,8 +154,12 @@ impl Machine for Connection {
         self.close_after_confirms(error.into());
     }
 
-    fn abort(&mut self, error: &Error) {
-        self.fail(&error.clone().into());
+    fn close_now(&mut self, error: Error) {
+        self.fail(&error.into());
+    }
+
+    fn abort(&mut self, error: Error) {
+        self.close_now(error);
         self.stop_awaiting_peer();
     }
 

@@ -28,8 +28,6 @@ mod tests;
 mod wire;
 
 pub use self::connection::Connection;
-/// What all of a connection's sessions share.
-use crate::front::session::Session as Context;
 
 /// Whether a client that begins with these bytes wants AMQP 1.0, over whichever security layer.
 pub fn is_header(header: &[u8]) -> bool {

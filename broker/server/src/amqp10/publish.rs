@@ -9,7 +9,6 @@ use warren_core::metadata::bounds::MAX_NAME_BYTES;
 use warren_protocol::amqp10::{Sections, Value};
 use warren_protocol::amqp091::{self, Properties, RawTable, Table};
 
-use super::Context;
 use super::address::Address;
 use super::confirms::{Pending, Verdict};
 use super::fault::{
@@ -19,6 +18,7 @@ use super::fault::{
 use super::limits::HEAD_BYTES;
 use super::receive::Receiver;
 use super::wire::Wire;
+use crate::front::context::Context;
 use crate::front::limits::COPY_KEYS;
 use crate::front::serial::Serial;
 use crate::traffic::Figure;

@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use warren_protocol::amqp10::Value;
 use warren_protocol::amqp10::performative::{Flow, Transfer};
 
-use super::Context;
 use super::confirms::Pending;
 use super::fault::{
     Fault, ILLEGAL_STATE, INVALID_FIELD, MESSAGE_SIZE_EXCEEDED, NOT_IMPLEMENTED, Result,
@@ -15,8 +14,9 @@ use super::limits::{HELD_FRAME_BYTES, PUBLISH_CREDIT, REQUEST_BYTES, REQUEST_CRE
 use super::link::{Link, Role};
 use super::publish::Destination;
 use super::wire::Wire;
+use crate::front::context::Context;
 use crate::front::ledger::Ledger;
-use crate::front::limits::{FRAME_MAX, UNANSWERED_BYTES};
+use crate::front::limits::FRAME_MAX;
 use crate::quota::Verdict;
 
 /// What a transfer says of its payload.
@@ -131,13 +131,11 @@ impl Receiver {
                 Verdict::Surveying | Verdict::TooFast(_) => true,
             };
         wire.is_blocked |= is_blocked;
-        // To stop reading is not enough when each message is copied to thousands of queues.
-        is_blocked || context.outbox.unanswered_bytes() >= 2 * UNANSWERED_BYTES
+        is_blocked || context.outbox.is_far_behind()
     }
 
     fn gather(&mut self, payload: &[u8], context: &mut Context) -> Result {
-        context.stage(payload.len())?;
-        context.unfinished_bytes += payload.len();
+        context.stage_unfinished(payload.len())?;
         self.gathered.extend_from_slice(payload);
         // Nothing tells how large the message will be.
         if self.announced == 0 && self.gathered.len() > FRAME_MAX as usize {
@@ -149,8 +147,7 @@ impl Receiver {
 
     fn take_gathered(&mut self, context: &mut Context) -> Vec<u8> {
         context.admission.end(std::mem::take(&mut self.announced));
-        context.unstage(self.gathered.len());
-        context.unfinished_bytes -= self.gathered.len();
+        context.unstage_unfinished(self.gathered.len());
         std::mem::take(&mut self.gathered)
     }
 

@@ -48,7 +48,7 @@ impl Session {
 impl Link {
     fn as_consumer(&self) -> Option<ConsumerReport> {
         let Role::Consumer(consumer) = &self.role else { return None };
-        let details = ConsumerDetails::Amqp091 {
+        let details = ConsumerDetails::Amqp {
             channel: self.serial.channel(),
             tag: self.name.clone(),
             prefetch: 0,

@@ -3,9 +3,9 @@
 use warren_protocol::amqp10::performative::{Dispatch, Flow};
 use warren_protocol::amqp10::{Value, encoded};
 
-use super::Context;
 use super::fault::{Fault, MESSAGE_SIZE_EXCEEDED, Result};
 use super::wire::{Wire, left_of};
+use crate::front::context::Context;
 
 #[derive(Default)]
 pub struct Sender {

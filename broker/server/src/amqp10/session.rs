@@ -6,12 +6,12 @@ use warren_core::queue::Outcome;
 use warren_protocol::amqp10::Value;
 use warren_protocol::amqp10::performative::{Attach, Begin, Detach, End, Flow, Performative};
 
-use super::Context;
 use super::connection::unexpected;
 use super::fault::{FRAMING_ERROR, Fault, HANDLE_IN_USE, Result, Scope, UNATTACHED_HANDLE, required};
 use super::limits::{HANDLE_MAX, SESSION_WINDOW};
 use super::link::{Link, Role};
 use super::wire::Wire;
+use crate::front::context::Context;
 use crate::traffic::Figure;
 
 pub struct Session {

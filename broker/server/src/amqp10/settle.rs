@@ -6,11 +6,11 @@ use warren_core::queue::{Op, Outcome};
 use warren_protocol::amqp10::Value;
 use warren_protocol::amqp10::performative::{DeliveryState, Disposition, SENDER};
 
-use super::Context;
 use super::fault::{Fault, INVALID_FIELD, RESOURCE_LIMIT_EXCEEDED, Result, required};
 use super::limits::DISPOSITION_ANNOTATION_BYTES;
 use super::link::new_ticket;
 use super::session::Session;
+use crate::front::context::Context;
 use crate::front::serial::Serial;
 use crate::traffic::Figure;
 

@@ -9,14 +9,13 @@ use warren_protocol::amqp10::Value;
 use warren_protocol::amqp10::performative::{Source, Target};
 use warren_protocol::amqp091::Table;
 
-use super::Context;
 use super::address::{Address, MANAGEMENT};
 use super::fault::{Fault, INVALID_FIELD, NOT_IMPLEMENTED, Result};
 use super::limits::NAME_BYTES;
 use super::link::Link;
 use super::publish::Destination;
-use crate::amqp::reply_queue_declaration;
-use crate::front::names;
+use crate::front::context::Context;
+use crate::front::{names, reply_to};
 use crate::traffic::Figure;
 
 /// The capability with which a dynamic source asks for direct reply-to.
@@ -66,7 +65,7 @@ impl Link {
                 if !self.sender.is_settled {
                     return Err(Fault::link(NOT_IMPLEMENTED, "direct reply-to needs settled deliveries"));
                 }
-                let declaration = reply_queue_declaration(context)?;
+                let declaration = reply_to::declaration(context)?;
                 let name = declaration.name.clone();
                 self.address = Some(queue_to_address(name.as_bytes()));
                 changes.push_back(Command::DeclareQueue(declaration));

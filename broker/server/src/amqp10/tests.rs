@@ -13,10 +13,10 @@ use warren_core::roster::{NodeInfo, RosterChange, Site};
 use warren_protocol::amqp10::performative::*;
 use warren_protocol::amqp10::{Frame, PROTOCOL_HEADER, Properties, SASL_HEADER, Section, Value, encoded};
 
-use super::{Connection, Context};
+use super::Connection;
 use crate::broker::ChangeError;
+use crate::front::context::{Context, Job, Node};
 use crate::front::jobs::Answer;
-use crate::front::session::{Job, Node};
 use crate::front::{Machine, Registry};
 use crate::memory::Memory;
 
@@ -48,7 +48,8 @@ impl Rig {
         metadata.apply(Command::Initialise { user: "guest".into(), password_hash, loopback_only: true });
         let info = NodeInfo { id: site().node, name: "n".into(), address: "n:1".into() };
         metadata.apply(Command::Roster(RosterChange::Admit(info)));
-        let context = Context::new(Arc::new(node), ClientId(1), registration, true, Instant::now());
+        let context =
+            Context::new(Arc::new(node), ClientId(1), registration, [127, 0, 0, 1].into(), Instant::now());
         let mut rig = Self { connection: Connection::new(context), metadata: Arc::new(metadata) };
         let mut login = SASL_HEADER.to_vec();
         SaslInit { mechanism: Value::symbol("ANONYMOUS"), ..SaslInit::default() }.send(0, &mut login);
@@ -152,6 +153,7 @@ fn converse(input: &[u8], piece_size: usize) -> Vec<&'static str> {
     let connection = &rig.connection;
     assert!(connection.has_ended() && !connection.context.admission.expects_body());
     assert_eq!((connection.context.registration.channels(), connection.unfinished_bytes()), (0, 0));
+    assert!(connection.context.unwanted_queues.is_empty());
     let (mut rest, mut heard) = (&output[..], Vec::new());
     while let Some(Frame { mut body, .. }) = Frame::split(&mut rest, usize::MAX).unwrap() {
         heard.push(Performative::take(&mut body).unwrap().name());

@@ -7,9 +7,9 @@ use std::time::Instant;
 use futures::future::BoxFuture;
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::context::Context;
 use super::limits;
 use super::serial::Serial;
-use super::session::Session;
 use crate::memory::{Memory, Window};
 
 pub struct Admission {
@@ -60,7 +60,7 @@ impl Admission {
         self.waiting.push(ticket);
     }
 
-    /// Cancel-safe. Give the permit to [`Session::on_admitted`].
+    /// Cancel-safe. Give the permit to [`Context::on_admitted`].
     pub async fn granted(&mut self) -> Option<OwnedSemaphorePermit> {
         Some(self.request.as_mut()?.await)
     }
@@ -93,7 +93,7 @@ impl Admission {
     }
 }
 
-impl Session {
+impl Context {
     /// Gives the tickets that may go on. An alarm that has begun meanwhile sends the connection to the back of the line.
     pub fn on_admitted(&mut self, permit: OwnedSemaphorePermit) -> Vec<Serial> {
         let admission = &mut self.admission;

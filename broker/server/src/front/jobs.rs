@@ -7,8 +7,8 @@ use warren_core::ids::{ClientId, NodeId, QueueId};
 use warren_core::metadata::{Command, Name, Outcome};
 use warren_core::queue::{Emptiness, Reply};
 
+use super::context::Job;
 use super::serial::Serial;
-use super::session::Job;
 use crate::audit::Actor;
 use crate::broker::{Broker, ChangeError};
 

@@ -1,11 +1,18 @@
-//! The AMQP port, and what the front ends for AMQP 0-9-1 and AMQP 1.0 share.
+//! What the front ends share, and the AMQP port.
 //!
-//! Each connection is one task. [`socket`] does its I/O for a [`Machine`], which is the protocol's state machine
-//! around a [`session`].
+//! Each connection is one task. For AMQP 0-9-1 and AMQP 1.0, [`socket`] does its I/O and drives a [`Machine`]: the
+//! protocol's state, around a [`Context`]. The stream protocol has a task of its own, and shares [`login`],
+//! [`registry`] and [`heartbeat`].
+//!
+//! A message is checked and routed in [`publish`], and joins a pack for each of its queues in the [`outbox`]. The
+//! queue's answer is its [`fate`], from which the protocol makes a confirm. Deliveries come as events, or from a
+//! stream's [`feed`], and leave through the [`output`].
 
 mod admission;
+pub mod context;
 mod declarers;
 pub mod error;
+pub mod fate;
 pub mod feed;
 mod feeds;
 mod grant;
@@ -13,15 +20,16 @@ pub mod heartbeat;
 pub mod jobs;
 pub mod ledger;
 pub mod limits;
-mod login;
+pub mod login;
 mod machine;
 pub mod names;
 pub mod outbox;
 pub mod output;
+pub mod publish;
 mod quota;
 pub mod registry;
+pub mod reply_to;
 pub mod serial;
-pub mod session;
 mod socket;
 mod tuning;
 
@@ -35,13 +43,12 @@ use tokio::io::AsyncReadExt;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
+use self::context::{Context, Node};
 pub use self::declarers::Declared;
 pub use self::error::Error;
 pub use self::heartbeat::{Heartbeats, Verdict};
-pub use self::login::certificate_login;
 pub use self::machine::Machine;
 pub use self::registry::{Login, Registration, Registry, Usage};
-use self::session::{Node, Session};
 use self::socket::Arrival;
 pub use self::tuning::{Anonymous, Tuning};
 use crate::broker::Broker;
@@ -53,29 +60,53 @@ use crate::{amqp, amqp10};
 
 const HEADER_SIZE: usize = 8;
 
-/// Serves clients until the broker is closing, then gives their connections a moment to end.
-pub async fn serve(mut entrance: Entrance, broker: Broker) {
+pub async fn serve(entrance: Entrance, broker: Broker) {
     let node = Arc::new(describe_node(&broker));
-    let registry = broker.registry();
-    let mut changes = broker.metadata_changes();
+    let start = |stream, peer, registry| {
+        let connection = attend(stream, peer, broker.clone(), node.clone(), registry);
+        Some(connection.instrument(tracing::info_span!("amqp", %peer)))
+    };
+    tokio::join!(accept_until_closing("AMQP", entrance, &broker, start), watch_rights(&broker));
+}
+
+/// Gives each connection a task, until the broker is closing. Then gives those a moment to end.
+pub async fn accept_until_closing<F: Future<Output = ()> + Send + 'static>(
+    protocol: &str,
+    mut entrance: Entrance,
+    broker: &Broker,
+    start: impl Fn(Socket, SocketAddr, Registry) -> Option<F>,
+) {
     let mut connections = JoinSet::new();
     let mut closing = pin!(broker.closing());
     loop {
         tokio::select! {
             () = &mut closing => break,
             Some(_) = connections.join_next() => {}
-            Ok(()) = changes.changed() => registry.wake_affected(&broker.metadata()),
             (stream, peer, admission) = entrance.accept() => {
-                let connection = attend(stream, peer, broker.clone(), node.clone(), registry.after(&admission));
-                let connection = connection.map(|()| drop(admission));
-                connections.spawn(connection.instrument(tracing::info_span!("amqp", %peer)));
+                if let Some(connection) = start(stream, peer, broker.registry().after(&admission)) {
+                    connections.spawn(connection.map(|()| drop(admission)));
+                }
             }
         }
     }
     drop(entrance);
     let all_ended = async { while connections.join_next().await.is_some() {} };
     if tokio::time::timeout(limits::SHUTDOWN_TIME, all_ended).await.is_err() {
-        tracing::info!(count = connections.len(), "dropping AMQP connections that did not close in time");
+        tracing::info!(
+            count = connections.len(),
+            "dropping {protocol} connections that did not close in time"
+        );
+    }
+}
+
+/// Wakes the connections whose rights change, those of the stream protocol too.
+async fn watch_rights(broker: &Broker) {
+    let (mut changes, mut closing) = (broker.metadata_changes(), pin!(broker.closing()));
+    loop {
+        tokio::select! {
+            () = &mut closing => return,
+            Ok(()) = changes.changed() => broker.registry().wake_affected(&broker.metadata()),
+        }
     }
 }
 
@@ -93,16 +124,14 @@ async fn attend(mut stream: Socket, peer: SocketAddr, broker: Broker, node: Arc<
     };
     let client = broker.client();
     let (registration, rights_changed) = registry.register(client.id());
-    let mut session =
-        Session::new(node, client.id(), registration, ends.peer.ip().is_loopback(), Instant::now());
-    (session.peer.address, session.peer.certified_user) = (Some(ends.peer.ip()), stream.certified_user());
-    session.peer.link_user = stream.link_user();
+    let mut context = Context::new(node, client.id(), registration, ends.peer.ip(), Instant::now());
+    (context.peer.certified_user, context.peer.link_user) = (stream.certified_user(), stream.link_user());
     broker.counters().add(Figure::ConnectionsOpened, 1);
     let header = Box::pin(read_header(&mut stream, &broker)).await;
     let arrival = Arrival { stream, ends, broker, client, rights_changed };
     let connection = match amqp10::is_header(&header) {
-        true => socket::run::<amqp10::Connection>(session, arrival, header).boxed(),
-        false => socket::run::<amqp::Connection>(session, arrival, header).boxed(),
+        true => socket::run::<amqp10::Connection>(context, arrival, header).boxed(),
+        false => socket::run::<amqp::Connection>(context, arrival, header).boxed(),
     };
     connection.await;
 }

@@ -8,6 +8,7 @@ use warren_core::ids::{ConsumerId, QueueId};
 use warren_core::message::{Pack, PackBuilder, Parts};
 use warren_core::queue::{Op, Outcome};
 
+use super::limits;
 use super::serial::{Serial, Serials};
 
 /// What a request costs beyond its messages, so that tiny packs also count toward back-pressure.
@@ -31,11 +32,18 @@ pub fn publish_cost(message: &Parts<'_>, queues: &[QueueId]) -> usize {
     size + PACK_OVERHEAD + per_queue * queues.len().saturating_sub(1)
 }
 
-/// Neighbours in a pack whose fate one channel waits for.
+/// Neighbours in a pack whose fate one channel or link waits for.
 pub struct Run {
-    pub channel: Serial,
+    pub watcher: Serial,
     pub first_sequence: u64,
     pub positions: Range<u32>,
+}
+
+impl Run {
+    /// Each message's sequence number, and its position in the pack.
+    pub fn messages(&self) -> impl Iterator<Item = (u64, u32)> {
+        (self.first_sequence..).zip(self.positions.clone())
+    }
 }
 
 /// A pack that its queue has not answered yet.
@@ -79,7 +87,7 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    /// `watcher` is the channel that wants to hear of the message, and its sequence number there.
+    /// `watcher` is the channel or link that wants to hear of the message, and its sequence number there.
     pub fn publish(&mut self, queues: &[QueueId], message: &Parts<'_>, watcher: Option<(Serial, u64)>) {
         if !is_shared(message, queues) {
             return queues.iter().for_each(|&queue| self.append(queue, message, watcher));
@@ -91,7 +99,7 @@ impl Outbox {
             let lane = self.lane(queue);
             self.finish(lane);
             let run =
-                watcher.map(|(channel, first_sequence)| Run { channel, first_sequence, positions: 0..1 });
+                watcher.map(|(watcher, first_sequence)| Run { watcher, first_sequence, positions: 0..1 });
             self.unanswered_bytes += pack.size();
             self.send_pack(queue, pack.clone(), run.into_iter().collect());
         }
@@ -107,16 +115,16 @@ impl Outbox {
         let size_before = builder.size();
         builder.push(message);
         self.unanswered_bytes += builder.size() - size_before;
-        if let Some((channel, sequence)) = watcher {
+        if let Some((watcher, sequence)) = watcher {
             match runs.last_mut() {
                 Some(run)
-                    if run.channel == channel
+                    if run.watcher == watcher
                         && run.positions.end == *count
                         && run.first_sequence + run.positions.len() as u64 == sequence =>
                 {
                     run.positions.end += 1;
                 }
-                _ => runs.push(Run { channel, first_sequence: sequence, positions: *count..*count + 1 }),
+                _ => runs.push(Run { watcher, first_sequence: sequence, positions: *count..*count + 1 }),
             }
         }
         *count += 1;
@@ -184,6 +192,12 @@ impl Outbox {
 
     pub fn unanswered_bytes(&self) -> usize {
         self.unanswered_bytes
+    }
+
+    /// Whether messages that have been read must wait too. To stop reading is not enough when each is copied to
+    /// thousands of queues.
+    pub fn is_far_behind(&self) -> bool {
+        self.unanswered_bytes >= 2 * limits::UNANSWERED_BYTES
     }
 
     pub fn shrink(&mut self) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use warren_core::metadata::Limit;
 
-use super::session::Session;
+use super::context::Context;
 use crate::quota::{Meter, Verdict};
 
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub struct Quota {
     pub cause: Option<Limit>,
 }
 
-impl Session {
+impl Context {
     pub fn meter(&mut self) -> Option<&Arc<Meter>> {
         if self.quota.epoch != self.epoch {
             self.quota.meter = self.registration.meters().of(&self.login.vhost, &self.metadata);

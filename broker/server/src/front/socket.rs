@@ -12,6 +12,7 @@ use warren_cluster::contacts::Alarms;
 use warren_core::queue::{Op, Reply};
 use warren_protocol::amqp091::ReplyCode;
 
+use super::context::Context;
 use super::error::Error;
 use super::feed::Fed;
 use super::feeds::Feeds;
@@ -20,7 +21,6 @@ use super::jobs::{Answer, Jobs};
 use super::limits;
 use super::machine::Machine;
 use super::serial::Serial;
-use super::session::Session;
 use crate::audit::{Actor, Deed};
 use crate::broker::{Broker, Client, Status};
 use crate::directory::{Ends, Inquiry, Listing};
@@ -71,12 +71,12 @@ struct Driver<M> {
 }
 
 /// `header` is what has been read to tell the protocol.
-pub async fn run<M: Machine>(session: Session, arrival: Arrival, header: Vec<u8>) {
+pub async fn run<M: Machine>(context: Context, arrival: Arrival, header: Vec<u8>) {
     let Arrival { mut stream, ends, broker, client, rights_changed } = arrival;
     let mut driver = Driver {
-        unread: Unread::new(&session.node.memory),
-        input: Input::new(&session.node.memory, header),
-        connection: M::new(session),
+        unread: Unread::new(&context.node.memory),
+        input: Input::new(&context.node.memory, header),
+        connection: M::new(context),
         broker,
         client,
         ends,
@@ -102,7 +102,7 @@ impl<M: Machine> Driver<M> {
         let broker = self.broker.clone();
         let mut must_close = pin!(reason_to_close(&broker));
         let mut told_to_close = false;
-        let mut timer = pin!(sleep_until(self.connection.session().now.into()));
+        let mut timer = pin!(sleep_until(self.connection.context().now.into()));
         while !self.connection.has_ended() {
             // A timer that is early does no harm, so it moves only to fire sooner.
             let deadline = self.next_deadline();
@@ -113,7 +113,7 @@ impl<M: Machine> Driver<M> {
             }
             let reading = self.connection.wants_input() && !self.holds_enough();
             let blocked = self.connection.is_blocked();
-            let Session { admission, output, alarm, .. } = self.connection.session_mut();
+            let Context { admission, output, alarm, .. } = self.connection.context_mut();
             let mut input = self.input.buffer(admission.window.read_limit());
             let (has_alarm, output) = (alarm.is_some(), output.unwritten());
             let wake = tokio::select! {
@@ -141,11 +141,11 @@ impl<M: Machine> Driver<M> {
     /// Goes on with input that the connection has stopped in, for as long as it may.
     async fn resume_input(&mut self) {
         loop {
-            if let Some(delay) = self.connection.session_mut().login_delay.take() {
+            if let Some(delay) = self.connection.context_mut().login_delay.take() {
                 Box::pin(tokio::time::sleep(delay)).await;
-            } else if let Some(login) = self.connection.session_mut().census.take() {
+            } else if let Some(login) = self.connection.context_mut().census.take() {
                 let elsewhere = Box::pin(self.broker.usage_elsewhere(login)).await;
-                self.connection.session_mut().registration.set_census(elsewhere);
+                self.connection.context_mut().registration.set_census(elsewhere);
             } else if !self.connection.may_resume() {
                 return;
             }
@@ -161,7 +161,7 @@ impl<M: Machine> Driver<M> {
     }
 
     fn next_deadline(&self) -> Option<Instant> {
-        let Session { wake_at, admission, .. } = self.connection.session();
+        let Context { wake_at, admission, .. } = self.connection.context();
         [
             *wake_at,
             admission.lapses_at(),
@@ -178,11 +178,11 @@ impl<M: Machine> Driver<M> {
     fn handle(&mut self, wake: Wake) {
         let now = Instant::now();
         let status = self.broker.status();
-        self.connection.session_mut().alarm = alarm_reason(status.contacts.alarms());
+        self.connection.context_mut().alarm = alarm_reason(status.contacts.alarms());
         self.connection.observe(now, self.broker.metadata(), status.in_contact);
         let shrink_at = *self.shrink_at.get_or_insert(now + limits::SHRINK_TIME);
         let (mut carried, wall_time) = (None, system::now());
-        self.connection.session_mut().wall_time = wall_time;
+        self.connection.context_mut().wall_time = wall_time;
         match wake {
             Wake::Read(Ok(count)) => self.octets.add(Octets::READ, count as u64, wall_time),
             Wake::Wrote(Ok(count)) => self.octets.add(Octets::WRITTEN, count as u64, wall_time),
@@ -200,10 +200,10 @@ impl<M: Machine> Driver<M> {
                 self.connection.on_written(count);
             }
             // Reading goes on until it fails too: the peer may have sent acks before it left.
-            Wake::Wrote(_) => self.connection.session_mut().peer_gone = true,
+            Wake::Wrote(_) => self.connection.context_mut().peer_gone = true,
             Wake::Events(events) => events.into_iter().for_each(|event| self.on_event(event)),
             Wake::Admitted(permit) => {
-                for ticket in self.connection.session_mut().on_admitted(permit) {
+                for ticket in self.connection.context_mut().on_admitted(permit) {
                     self.connection.on_answer(ticket, Answer::Queue(Reply::Done));
                 }
             }
@@ -224,11 +224,11 @@ impl<M: Machine> Driver<M> {
             let profile = Arc::new(self.connection.take_profile(self.ends));
             self.listing = Some(self.broker.directory().list(self.client.id(), profile));
         }
-        if self.connection.session().wake_at.is_some_and(|deadline| deadline <= now) {
+        if self.connection.context().wake_at.is_some_and(|deadline| deadline <= now) {
             self.connection.on_deadline();
         }
         if !self.input.settle(self.connection.unfinished_bytes()) {
-            self.connection.abort(&Error::new(ReplyCode::ResourceError, Input::REFUSAL));
+            self.connection.abort(Error::new(ReplyCode::ResourceError, Input::REFUSAL));
         }
         self.check_heartbeats(now);
         self.flush();
@@ -239,7 +239,7 @@ impl<M: Machine> Driver<M> {
         if shrink_at <= now {
             self.shrink();
         }
-        if let Err(error) = self.unread.review(&mut self.connection.session_mut().output, now) {
+        if let Err(error) = self.unread.review(&mut self.connection.context_mut().output, now) {
             tracing::warn!(%error, "closing: the client does not read, and its output cannot be kept");
             self.connection.lose("its output cannot be kept");
             self.flush();
@@ -256,7 +256,7 @@ impl<M: Machine> Driver<M> {
     fn on_read(&mut self) {
         self.heartbeats.note_heard();
         if self.listing.is_some() {
-            self.input.grow_if_filled(self.connection.session().outbox.is_scattered());
+            self.input.grow_if_filled(self.connection.context().outbox.is_scattered());
         }
         let used = self.connection.on_input(self.input.bytes());
         self.input.consume(used);
@@ -264,14 +264,14 @@ impl<M: Machine> Driver<M> {
 
     fn check_heartbeats(&mut self, now: Instant) {
         let probe = self.connection.needs_probing().then_some(limits::PROBE_TIME);
-        let Some(interval) = self.connection.session().heartbeat.into_iter().chain(probe).min() else {
+        let Some(interval) = self.connection.context().heartbeat.into_iter().chain(probe).min() else {
             self.heartbeats = Heartbeats::default();
             return;
         };
         match self.heartbeats.check_allowing(now, interval, self.connection.silent_ticks(interval)) {
             Verdict::PeerIsDead => self.connection.lose("missed heartbeats"),
-            Verdict::SendHeartbeat if self.connection.session().output.len() == 0 => {
-                self.connection.session_mut().out().extend_from_slice(M::HEARTBEAT);
+            Verdict::SendHeartbeat if self.connection.context().output.len() == 0 => {
+                self.connection.context_mut().out().extend_from_slice(M::HEARTBEAT);
             }
             _ => {}
         }
@@ -280,10 +280,10 @@ impl<M: Machine> Driver<M> {
     fn flush(&mut self) {
         let (mut any_request, mut purged) = (false, Vec::new());
         self.connection.finish_batch();
-        let session = self.connection.session_mut();
-        session.readings.drain(..).for_each(|reading| self.feeds.add(reading));
+        let context = self.connection.context_mut();
+        context.readings.drain(..).for_each(|reading| self.feeds.add(reading));
         let mut diverted = 0;
-        for request in session.take_requests() {
+        for request in context.take_requests() {
             let has_ticket = request.ticket.is_some();
             let Some(request) = self.feeds.divert(request) else {
                 diverted += usize::from(has_ticket);
@@ -294,25 +294,25 @@ impl<M: Machine> Driver<M> {
             self.client.submit(request);
         }
         // A feed that ends answers nothing more.
-        session.unanswered_requests -= diverted;
+        context.unanswered_requests -= diverted;
         if any_request {
             self.client.flush();
         }
         // After the requests, so that a deletion does not overtake the publishes before it, nor a feed its subscription.
         self.feeds.start_added(&self.broker);
         let actor = || Actor {
-            user: Some(session.login.user.clone()),
+            user: Some(context.login.user.clone()),
             address: self.ends.peer.ip(),
             protocol: "amqp",
         };
-        for (ticket, job) in session.jobs.drain(..) {
+        for (ticket, job) in context.jobs.drain(..) {
             self.jobs.start(ticket, job, actor(), self.broker.clone());
         }
-        for queue in purged.into_iter().filter_map(|queue| session.metadata.queue_by_id(queue)) {
+        for queue in purged.into_iter().filter_map(|queue| context.metadata.queue_by_id(queue)) {
             self.broker.audit().record(&actor(), Deed::to(queue, "purge_queue", String::new()));
         }
 
-        let (mut counts, channels) = (session.take_counts(), session.registration.channels());
+        let (mut counts, channels) = (context.take_counts(), context.registration.channels());
         let most =
             std::mem::replace(&mut self.counted_channels, channels) + counts[Figure::ChannelsOpened as usize];
         counts[Figure::ChannelsClosed as usize] = most.saturating_sub(channels);
@@ -326,21 +326,21 @@ impl<M: Machine> Driver<M> {
     }
 
     async fn finish(mut self, mut stream: Socket) {
-        let session = self.connection.session_mut();
-        session.registration.leave();
-        session.admission.leave();
+        let context = self.connection.context_mut();
+        context.registration.leave();
+        context.admission.leave();
         drop((self.feeds, self.listing, self.client, self.unread, self.input));
-        let (vhost, names) = (session.login.vhost.clone(), session.take_exclusive_queues());
+        let (vhost, names) = (context.login.vhost.clone(), context.take_exclusive_queues());
         // A task of its own outlives this wait.
-        let clean_up = tokio::spawn(self.jobs.clean_up(self.broker, session.client, vhost, names));
+        let clean_up = tokio::spawn(self.jobs.clean_up(self.broker, context.client, vhost, names));
         if timeout(limits::CLOSE_TIME, clean_up).await.is_err() {
             tracing::info!("the connection's exclusive queues will be deleted when the cluster answers");
         }
-        if session.peer_gone {
+        if context.peer_gone {
             return;
         }
         let peer_closes = self.connection.last_words();
-        let output = &mut self.connection.session_mut().output;
+        let output = &mut self.connection.context_mut().output;
         let farewell = async {
             while output.len() > 0 {
                 output.spool().read_ahead()?;

@@ -61,7 +61,7 @@ fn show(
 ) -> Value {
     let (connection, mut channel) = (found.1.profile.ends.name(), details(call, found));
     let mut shown = match consumer {
-        ConsumerDetails::Amqp091 { channel: number, tag, prefetch, acknowledges, id, options } => {
+        ConsumerDetails::Amqp { channel: number, tag, prefetch, acknowledges, id, options } => {
             extend(&mut channel, json!({"name": format!("{connection} ({number})"), "number": number}));
             let is_active =
                 || reports.get(&queue.id).is_some_and(|it| it.active_consumer == Some((found.0, *id)));

@@ -8,19 +8,18 @@ use base64::engine::general_purpose::STANDARD;
 use futures::{StreamExt, stream};
 use serde_json::json;
 use warren_core::access::Access;
-use warren_core::dead_letter::join_keys;
 use warren_core::ids::QueueId;
 use warren_core::message::{PackBuilder, Parts};
 use warren_core::metadata::{Exchange, Limit, Resource, Vhost};
-use warren_core::queue::{Op, Refusal, Reply};
-use warren_protocol::amqp091::{Properties, Table};
+use warren_core::queue::Op;
 
 use super::body::{Body, missing};
 use super::call::{Call, Verb};
 use super::exchanges::real_name;
 use super::json::reply;
 use super::{Answer, ApiError, properties};
-use crate::amqp::{Copies, REPLY_PSEUDO_QUEUE, parse_expiration};
+use crate::front::fate::{Fate, Fates};
+use crate::front::publish::{Heading, check_not_internal, check_size, check_topics, check_user_id};
 use crate::quota::Verdict;
 use crate::traffic::Figure;
 
@@ -36,33 +35,15 @@ pub async fn serve(call: &Call, vhost: &str, exchange: &str) -> Answer {
     let (encoded, payload) = (properties::read(&mut body)?, read_payload(call, &mut body)?);
     body.finish()?;
 
-    let properties =
-        Properties::decode(&encoded).map_err(|error| ApiError::bad_request(error.to_string()))?;
-    check_sender(call, &properties)?;
-    let copies = properties.headers.map(Copies::of).transpose()?.unwrap_or_default();
-    let keys = copies.with(&key);
+    let heading = Heading::read(&encoded, None)?;
+    let keys = heading.copies.with(&key);
     if let Some(user) = call.caller.name() {
-        keys.iter().try_for_each(|key| {
-            call.metadata.check_topic_access(user, Access::Write, &vhost.name, exchange, key)
-        })?;
+        heading.given.user_id.map_or(Ok(()), |claimed| check_user_id(&call.metadata, user, claimed))?;
+        check_topics(&call.metadata, user, &vhost.name, exchange, keys.iter().copied())?;
     }
     let mut queues = Vec::new();
-    vhost.route(exchange, &keys, &properties, &mut queues);
-
-    let mut without_bcc = Vec::new();
-    if copies.bcc.is_some() {
-        properties.encode_editing_headers(&["BCC"], &Table::new(), &mut without_bcc);
-    }
-    let message = Parts {
-        priority: properties.priority,
-        ttl: properties.expiration.map(parse_expiration).transpose()?,
-        hidden_keys: &join_keys(copies.bcc.as_deref().unwrap_or_default()),
-        exchange: exchange.name.as_bytes(),
-        routing_key: &key,
-        properties: if copies.bcc.is_some() { &without_bcc } else { &encoded },
-        body: &payload,
-        ..Parts::default()
-    };
+    vhost.route(exchange, &keys, &heading.given, &mut queues);
+    let message = heading.message(exchange.name.as_bytes(), &key, &payload);
     call.check_alarms()?;
     charge(call, vhost, 1, Some(message.size() * queues.len())).await?;
     let counters = call.broker.counters();
@@ -77,13 +58,9 @@ pub async fn serve(call: &Call, vhost: &str, exchange: &str) -> Answer {
 fn writable<'a>(call: &Call, vhost: &'a Vhost, name: &str) -> Result<&'a Exchange, ApiError> {
     let resource = Resource::exchange(&vhost.name, name);
     call.check_access(Access::Write, resource)?;
-    match vhost.exchange(name) {
-        None => Err(ApiError::not_found()),
-        Some(found) if found.internal => {
-            Err(ApiError::bad_request(format!("cannot publish to internal {resource}")))
-        }
-        Some(found) => Ok(found),
-    }
+    let exchange = vhost.exchange(name).ok_or_else(ApiError::not_found)?;
+    check_not_internal(exchange, resource)?;
+    Ok(exchange)
 }
 
 fn read_payload(call: &Call, body: &mut Body) -> Result<Vec<u8>, ApiError> {
@@ -93,24 +70,8 @@ fn read_payload(call: &Call, body: &mut Body) -> Result<Vec<u8>, ApiError> {
         "base64" => STANDARD.decode(text).map_err(|_| ApiError::bad_request("'payload' is not base64"))?,
         _ => return Err(ApiError::bad_request("'payload_encoding' must be string or base64")),
     };
-    let (size, max) = (payload.len(), call.broker.config().max_message_bytes);
-    if size > max {
-        return Err(ApiError::bad_request(format!(
-            "message size {size} is larger than configured max size {max}"
-        )));
-    }
+    check_size(payload.len() as u64, call.broker.config().max_message_bytes)?;
     Ok(payload)
-}
-
-fn check_sender(call: &Call, properties: &Properties<'_>) -> Result<(), ApiError> {
-    if properties.reply_to == Some(REPLY_PSEUDO_QUEUE.as_bytes()) {
-        return Err(ApiError::bad_request("fast reply consumer does not exist"));
-    }
-    let (Some(claimed), Some(user)) = (properties.user_id, call.caller.name()) else { return Ok(()) };
-    if claimed == user.as_bytes() || call.metadata.user(user).is_some_and(|it| it.has_tag("impersonator")) {
-        return Ok(());
-    }
-    Err(ApiError::bad_request(format!("the property 'user_id' must be '{user}', the authenticated user")))
 }
 
 fn rejected(reason: impl Into<String>) -> ApiError {
@@ -152,11 +113,11 @@ async fn send(call: &Call, queues: Vec<QueueId>, message: &Parts<'_>) -> Result<
     let mut replies = sent.buffer_unordered(QUEUES_AT_ONCE);
     let (mut is_stored, mut is_rejected) = (false, false);
     while let Some(reply) = replies.next().await {
-        match reply {
-            Reply::Done => is_stored = true,
-            Reply::Refused(Refusal::Gone) => {}
-            Reply::Rejected(_) => is_rejected = true,
-            _ => {
+        match Fates::new(reply).of(0) {
+            Fate::Stored => is_stored = true,
+            Fate::NoQueue => {}
+            Fate::Full => is_rejected = true,
+            Fate::Unavailable => {
                 return Err(ApiError::unavailable(
                     "a queue did not confirm the message in time; it may still store it",
                 ));

@@ -9,7 +9,7 @@ use super::call::{Call, Verb};
 use super::exchanges::real_name;
 use super::json::{from_table, reply};
 use super::{Answer, ApiError, properties};
-use crate::amqp::Copies;
+use crate::front::publish::Copies;
 
 /// Of exchanges, of bindings that match, and of those that do not.
 const MAX_SHOWN: usize = 1000;

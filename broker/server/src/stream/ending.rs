@@ -72,9 +72,10 @@ impl Connection {
     /// A client renews its secret. A wrong one ends the connection.
     pub fn log_in_again(&mut self, request: Correlation, mechanism: &str, response: Secret<'_>) {
         let (metadata, profile) = (self.broker().metadata(), &self.profile);
-        let outcome = match authenticate(&metadata, mechanism, response, profile.ends) {
+        let logins = self.broker().registry().logins();
+        let outcome = match authenticate(&metadata, logins, mechanism, response, profile.ends) {
             _ if mechanism != profile.mechanism => Err(Code::CannotChangeMechanism),
-            Ok(user) if user != profile.login.user => Err(Code::CannotChangeUser),
+            Ok((user, _)) if user != profile.login.user => Err(Code::CannotChangeUser),
             other => other.and_then(|_| check_vhost_access(&metadata, &profile.login)),
         };
         match outcome {

@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout_at};
-use warren_core::metadata::{Limit, Metadata, Name};
+use warren_core::metadata::{Metadata, Name};
 use warren_protocol::amqp091::Table;
 use warren_protocol::stream::{Body, ClientFrame, Code, Correlation, Request, Secret, ServerFrame};
 
 use super::{Node, limits};
-use crate::amqp;
 use crate::directory::{Ends, Profile, Protocol};
-use crate::front::{self, Login, Registration};
-use crate::logins::Attempt;
+use crate::front::login::{self, Denial};
+use crate::front::{Login, Registration};
+use crate::logins::Logins;
 use crate::system;
 use crate::tls::Socket;
 
@@ -31,29 +31,21 @@ enum Step {
     Open,
 }
 
-/// Whose credentials these are.
+/// Whose credentials these are, and how long the client must wait to hear that they are right. A refusal
+/// has a delay of its own: [`delay_of`].
 pub fn authenticate(
     metadata: &Metadata,
+    logins: &Logins,
     mechanism: &str,
     response: Secret<'_>,
     ends: Ends,
-) -> Result<Name, Code> {
-    let credentials = amqp::credentials(mechanism.as_bytes(), response.0);
-    let (name, password) = credentials.map_err(|_| Code::MechanismNotSupported)?.ok_or(Code::SaslError)?;
-    let Some(user) = str::from_utf8(name).ok().and_then(|name| metadata.user(name)).map(|user| &user.name)
-    else {
-        // The name is left out: it may be a password in the wrong field.
-        tracing::warn!("login refused: unknown user");
-        return Err(Code::AuthenticationFailure);
-    };
-    if metadata.authenticate(user, password, ends.peer.ip().is_loopback(), crate::system::now()).is_some() {
-        Ok(user.clone())
-    } else if metadata.authenticate(user, password, true, crate::system::now()).is_some() {
-        tracing::warn!(?user, "login refused: this user may connect from loopback only");
-        Err(Code::LoopbackOnly)
-    } else {
-        tracing::warn!(?user, "login refused: wrong password");
-        Err(Code::AuthenticationFailure)
+) -> Result<(Name, Duration), Code> {
+    let credentials = login::credentials(mechanism.as_bytes(), response.0);
+    let credentials = credentials.map_err(|_| Code::MechanismNotSupported)?.ok_or(Code::SaslError)?;
+    match login::password_login(metadata, logins, ends.peer.ip(), credentials, Instant::now()) {
+        (Ok(user), delay) => Ok((user, delay)),
+        (Err(Denial::BadCredentials), _) => Err(Code::AuthenticationFailure),
+        (Err(Denial::LoopbackOnly), _) => Err(Code::LoopbackOnly),
     }
 }
 
@@ -192,24 +184,21 @@ impl<'a> Handshake<'a> {
             }
             (Step::SaslAuthenticate, Request::SaslAuthenticate { mechanism, response }) => {
                 let (metadata, ends) = (self.node.broker.metadata(), self.profile.ends);
-                let user = match (mechanism, &self.certified_user) {
-                    ("EXTERNAL", Some(name)) => {
-                        front::certificate_login(&metadata, name, ends.peer.ip().is_loopback())
-                            .ok_or(Code::AuthenticationFailure)
-                    }
-                    _ => authenticate(&metadata, mechanism, response, ends),
+                let logins = self.node.broker.registry().logins();
+                let outcome = match (mechanism, &self.certified_user) {
+                    ("EXTERNAL", Some(name)) => login::certificate_login(&metadata, name, ends.peer.ip())
+                        .map(|user| (user, Duration::ZERO))
+                        .ok_or(Code::AuthenticationFailure),
+                    _ => authenticate(&metadata, logins, mechanism, response, ends),
                 };
-                if let Ok(Some((name, password))) = amqp::credentials(mechanism.as_bytes(), response.0) {
-                    let attempt =
-                        Attempt { from: ends.peer.ip(), user: name, password, is_right: user.is_ok() };
-                    // A refusal always waits the longest.
-                    let delay = self.node.broker.registry().logins().delay(&attempt, Instant::now());
-                    progress = if delay.is_zero() { progress } else { Progress::Wait(delay) };
-                }
-                self.node.broker.registry().logins().count("stream", user.is_ok());
-                match user {
-                    Ok(user) => (self.profile.login.user, self.profile.mechanism) = (user, mechanism.into()),
+                logins.count("stream", outcome.is_ok());
+                let (user, delay) = match outcome {
+                    Ok(accepted) => accepted,
                     Err(code) => return Some(Progress::Refuse(correlation, code)),
+                };
+                (self.profile.login.user, self.profile.mechanism) = (user, mechanism.into());
+                if !delay.is_zero() {
+                    progress = Progress::Wait(delay);
                 }
                 (Body::Empty, Step::Tune)
             }
@@ -232,11 +221,7 @@ impl<'a> Handshake<'a> {
         let (broker, login) = (&self.node.broker, &self.profile.login);
         let metadata = broker.metadata();
         check_vhost_access(&metadata, login)?;
-        let limits = [
-            metadata.vhost(&login.vhost).map(|vhost| &vhost.limits),
-            metadata.user(&login.user).map(|user| &user.limits),
-        ];
-        if limits.iter().flatten().any(|limits| limits.get(Limit::MaxConnections).is_some()) {
+        if login::has_connection_limit(&metadata, login) {
             registration.set_census(broker.usage_elsewhere(login.clone()).await);
         }
         // The registry hears of changes only from now on, so one may have slipped in.
@@ -262,10 +247,34 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn each_refused_login_has_its_code() {
+    fn one_user() -> Metadata {
         let (mut metadata, password_hash) = (Metadata::default(), PasswordHash::new(b"p", system::random()));
         metadata.apply(Command::Initialise { user: "u".into(), password_hash, loopback_only: true });
+        metadata
+    }
+
+    /// The renewal of a secret goes this way too.
+    #[test]
+    fn wrong_passwords_delay_the_right_one() {
+        let (metadata, logins, address) = (one_user(), Logins::default(), "127.0.0.1:1".parse().unwrap());
+        let attempt = |password: &str| {
+            let response = format!("\0u\0{password}");
+            authenticate(
+                &metadata,
+                &logins,
+                "PLAIN",
+                Secret(response.as_bytes()),
+                Ends::new(address, address),
+            )
+        };
+        assert_eq!(attempt("p"), Ok(("u".into(), Duration::ZERO)));
+        (0..20).for_each(|guess| assert_eq!(attempt(&guess.to_string()), Err(Code::AuthenticationFailure)));
+        assert!(attempt("p").is_ok_and(|(_, delay)| !delay.is_zero()));
+    }
+
+    #[test]
+    fn each_refused_login_has_its_code() {
+        let metadata = one_user();
         for (mechanism, response, peer, expected) in [
             ("PLAIN", "\0u\0p", "[::ffff:127.0.0.1]:1", Ok("u".into())),
             ("PLAIN", "\0u\0p", "192.0.2.1:1", Err(Code::LoopbackOnly)),
@@ -275,7 +284,9 @@ mod tests {
             ("EXTERNAL", "", "127.0.0.1:1", Err(Code::MechanismNotSupported)),
         ] {
             let ends = Ends::new(peer.parse().unwrap(), peer.parse().unwrap());
-            assert_eq!(authenticate(&metadata, mechanism, Secret(response.as_bytes()), ends), expected);
+            let outcome =
+                authenticate(&metadata, &Logins::default(), mechanism, Secret(response.as_bytes()), ends);
+            assert_eq!(outcome.map(|(user, _)| user), expected);
         }
     }
 }

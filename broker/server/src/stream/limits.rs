@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+pub use crate::front::limits::{HANDSHAKE_FRAME_MAX, HANDSHAKE_TIME, PROBE_TIME, SHRINK_TIME};
+
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 
 pub const FRAME_MAX: u32 = MIB as u32;
-/// Before Open, so that a stranger cannot make us buffer much.
-pub const HANDSHAKE_FRAME_MAX: usize = 8 * KIB;
 pub const HEARTBEAT_SECONDS: u32 = 60;
 /// Of a publisher, a stored offset or a consumer group.
 pub const NAME_BYTES: usize = 255;
@@ -28,8 +28,6 @@ pub const READ_AHEAD_BYTES: usize = MIB;
 /// Frames wait while this much is unwritten.
 pub const UNWRITTEN_BYTES: usize = 8 * MIB;
 
-/// For the whole handshake.
-pub const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// A refused login is told so this late, as in RabbitMQ.
 pub const REFUSAL_DELAY: Duration = crate::logins::LONGEST_WAIT;
 /// How long a creation or a Metadata query waits for a stream to have a leader.
@@ -44,13 +42,7 @@ pub const CUT_OFF_TIME: Duration = Duration::from_secs(30);
 pub const FIRST_CHUNK_DELAY: Duration = Duration::from_millis(10);
 /// How long a client has to answer a consumer update.
 pub const UPDATE_TIME: Duration = Duration::from_secs(60);
-/// The longest heartbeat interval while reading is paused: only a write shows that an unread peer has left.
-pub const PROBE_TIME: Duration = Duration::from_secs(4);
 /// How long a connection that is ending waits for the answers that it still owes.
 pub const LAST_ANSWERS_TIME: Duration = Duration::from_secs(1);
 /// How long a peer has to read the last bytes and close its socket.
 pub const CLOSE_TIME: Duration = Duration::from_secs(3);
-/// How long a shutdown waits for all connections to end.
-pub const SHUTDOWN_TIME: Duration = Duration::from_secs(5);
-/// Buffers are given back once no bytes have come for this long.
-pub const SHRINK_TIME: Duration = Duration::from_secs(1);

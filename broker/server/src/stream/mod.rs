@@ -18,19 +18,17 @@ mod reading;
 mod socket;
 mod subscriptions;
 
-use std::pin::pin;
 use std::sync::Arc;
 
-use futures::FutureExt;
-use tokio::task::JoinSet;
 use tracing::Instrument;
 use warren_protocol::amqp091::Table;
 
 pub use self::endpoint::Endpoint;
 use self::endpoint::Endpoints;
-use crate::amqp;
 use crate::broker::Broker;
 use crate::entrance::Entrance;
+use crate::front;
+use crate::tls::Socket;
 
 /// What is the same for all of a node's plain connections, or all of its encrypted ones.
 struct Node {
@@ -39,8 +37,7 @@ struct Node {
     endpoints: Endpoints,
 }
 
-/// Serves clients until the broker is closing, then gives their connections a moment to end.
-pub async fn serve(mut entrance: Entrance, broker: Broker) {
+pub async fn serve(entrance: Entrance, broker: Broker) {
     let node = |is_encrypted| {
         Some(Arc::new(Node {
             broker: broker.clone(),
@@ -49,30 +46,15 @@ pub async fn serve(mut entrance: Entrance, broker: Broker) {
         }))
     };
     let (plain, encrypted) = (node(false), node(true));
-    let mut connections = JoinSet::new();
-    let mut closing = pin!(broker.closing());
-    loop {
-        tokio::select! {
-            () = &mut closing => break,
-            Some(_) = connections.join_next() => {}
-            (stream, peer, admission) = entrance.accept() => {
-                let Some(node) = (if stream.is_encrypted() { &encrypted } else { &plain }) else { continue };
-                let connection = socket::run(stream, peer, node.clone(), broker.registry().after(&admission));
-                let connection = connection.map(|()| drop(admission));
-                connections.spawn(connection.instrument(tracing::info_span!("stream", %peer)));
-            }
-        }
-    }
-    drop(entrance);
-    let all_ended = async { while connections.join_next().await.is_some() {} };
-    if tokio::time::timeout(limits::SHUTDOWN_TIME, all_ended).await.is_err() {
-        tracing::info!(count = connections.len(), "dropping stream connections that did not close in time");
-    }
+    let start = |stream: Socket, peer, registry| {
+        let node = if stream.is_encrypted() { &encrypted } else { &plain }.clone()?;
+        Some(socket::run(stream, peer, node, registry).instrument(tracing::info_span!("stream", %peer)))
+    };
+    front::accept_until_closing("stream", entrance, &broker, start).await;
 }
 
-/// Those of the AMQP front end that are text.
 fn server_properties(broker: &Broker) -> Vec<(String, String)> {
-    amqp::server_properties(&broker.cluster_name())
+    front::login::server_properties(&broker.cluster_name())
         .iter()
         .filter_map(|(name, value)| Some((String::from_utf8_lossy(name).into(), value.as_str()?.into())))
         .collect()

@@ -6,13 +6,13 @@ const LARGE: usize = 2 * limits::FRAME_MAX as usize;
 
 impl Rig {
     fn can_admit_all(&self) -> bool {
-        self.connection.session.node.memory.try_admit(usize::MAX).is_some()
+        self.connection.context.node.memory.try_admit(usize::MAX).is_some()
     }
 
     fn collect_permit(&mut self) {
-        let permit = self.connection.session.admission.granted().now_or_never().flatten().unwrap();
+        let permit = self.connection.context.admission.granted().now_or_never().flatten().unwrap();
         self.step(|connection| {
-            for ticket in connection.session.on_admitted(permit) {
+            for ticket in connection.context.on_admitted(permit) {
                 connection.on_answer(ticket, Answer::Queue(Reply::Done));
             }
         });
@@ -22,7 +22,7 @@ impl Rig {
 #[test]
 fn a_large_message_waits_for_memory_and_for_an_alarm_and_keeps_the_memory_until_it_is_answered() {
     let mut rig = Rig::new();
-    let others = rig.connection.session.node.memory.try_admit(usize::MAX).unwrap();
+    let others = rig.connection.context.node.memory.try_admit(usize::MAX).unwrap();
     rig.publish(1, "a", false, &[0; LARGE]);
     rig.publish(2, "b", false, b"small");
     rig.send();
@@ -31,11 +31,11 @@ fn a_large_message_waits_for_memory_and_for_an_alarm_and_keeps_the_memory_until_
     rig.answer(Reply::Done);
 
     drop(others);
-    rig.connection.session.alarm = Some("low on memory");
+    rig.connection.context.alarm = Some("low on memory");
     rig.collect_permit();
     assert_eq!(rig.asked(), NOTHING);
     assert_eq!(rig.heard(), ["0 connection.blocked"]);
-    rig.connection.session.alarm = None;
+    rig.connection.context.alarm = None;
     rig.collect_permit();
     assert_eq!(rig.asked(), ["1 publish 1"]);
     assert!(!rig.can_admit_all());

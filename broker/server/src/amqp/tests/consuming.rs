@@ -90,7 +90,7 @@ fn unread_deliveries_pause_reading_once_their_consumer_has_ended() {
 #[test]
 fn pipelined_gets_wait_for_the_client_to_read_and_not_for_an_alarm() {
     let mut rig = Rig::new();
-    rig.connection.session.alarm = Some("low on memory");
+    rig.connection.context.alarm = Some("low on memory");
     (0..3).for_each(|_| BasicGet { queue: b"a", no_ack: false }.encode(1, &mut rig.batch));
     rig.send();
     for _ in 0..2 {
@@ -122,7 +122,7 @@ fn delete_ok_comes_before_the_cancel_that_the_deletion_causes() {
     let consumer = rig.consume(1, "a", false);
     QueueDelete { queue: b"a", ..Default::default() }.encode(1, &mut rig.batch);
     rig.send();
-    let (ticket, _) = rig.connection.session.jobs.remove(0);
+    let (ticket, _) = rig.connection.context.jobs.remove(0);
     rig.step(|connection| {
         connection.on_event(Event::Cancelled { consumer, reason: CancelReason::QueueDeleted })
     });

@@ -116,7 +116,7 @@ fn any_sequence_of_frames_and_answers_ends_cleanly() {
                 number += 1;
                 rig.deliver(consumer, number..=number, b"x");
             }
-            if !rig.connection.session.jobs.is_empty() {
+            if !rig.connection.context.jobs.is_empty() {
                 rig.finish_job();
             }
             rig.heard();
@@ -164,7 +164,7 @@ fn random_frames(rig: &mut Rig, rng: &mut fastrand::Rng) {
 #[test]
 fn channel_max_limits_how_many_channels_are_open_and_not_their_numbers() {
     let mut rig = Rig::new();
-    rig.connection.session.channel_max = 3;
+    rig.connection.context.channel_max = 3;
     ChannelOpen {}.encode(u16::MAX, &mut rig.batch);
     BasicGet { queue: b"a", no_ack: false }.encode(u16::MAX, &mut rig.batch);
     rig.send();

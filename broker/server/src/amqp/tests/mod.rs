@@ -25,10 +25,10 @@ use warren_protocol::amqp091::{
 
 use super::connection::Connection;
 use crate::broker::ChangeError;
+use crate::front::context::{Context, Job, Node};
 use crate::front::jobs::Answer;
-use crate::front::limits;
 use crate::front::registry::Registry;
-use crate::front::session::{Job, Node, Session};
+use crate::front::{Machine, limits};
 
 /// A connection that is logged in as `guest`, with channels 1 and 2 open, on a node with the queues `a` and `b`.
 struct Rig {
@@ -61,7 +61,13 @@ impl Rig {
         };
         let (registration, _) = Registry::default().register(ClientId(1));
         let now = Instant::now();
-        let connection = Connection::new(Session::new(Arc::new(node), ClientId(1), registration, true, now));
+        let connection = Connection::new(Context::new(
+            Arc::new(node),
+            ClientId(1),
+            registration,
+            [127, 0, 0, 1].into(),
+            now,
+        ));
         let batch = PROTOCOL_HEADER.to_vec();
         let mut rig =
             Self { connection, metadata: Arc::default(), now, in_contact: true, batch, requests: Vec::new() };
@@ -104,11 +110,11 @@ impl Rig {
     fn step(&mut self, action: impl FnOnce(&mut Connection)) {
         self.connection.observe(self.now, self.metadata.clone(), self.in_contact);
         action(&mut self.connection);
-        if self.connection.session.wake_at.is_some_and(|deadline| deadline <= self.now) {
+        if self.connection.context.wake_at.is_some_and(|deadline| deadline <= self.now) {
             self.connection.on_deadline();
         }
         self.connection.finish_batch();
-        self.requests.extend(self.connection.session.take_requests());
+        self.requests.extend(self.connection.context.take_requests());
     }
 
     fn pass(&mut self, time: Duration) {
@@ -158,7 +164,7 @@ impl Rig {
     }
 
     fn finish_job(&mut self) {
-        let (ticket, Job::Change(command)) = self.connection.session.jobs.remove(0) else { panic!() };
+        let (ticket, Job::Change(command)) = self.connection.context.jobs.remove(0) else { panic!() };
         let answer = self.apply(*command);
         self.step(|connection| connection.on_job_done(ticket, answer));
     }
@@ -177,8 +183,8 @@ impl Rig {
     /// Reads the output: each method as its channel and name, with the arguments that tests care about.
     fn heard(&mut self) -> Vec<String> {
         let mut bytes = Vec::new();
-        while self.connection.session.output.len() > 0 {
-            let unwritten = self.connection.session.output.unwritten();
+        while self.connection.context.output.len() > 0 {
+            let unwritten = self.connection.context.output.unwritten();
             bytes.extend_from_slice(unwritten);
             let count = unwritten.len();
             self.step(|connection| connection.on_written(count));

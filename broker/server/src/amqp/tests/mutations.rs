@@ -52,7 +52,7 @@ fn conversations() -> Vec<Vec<u8>> {
 
 /// Plays queues and metadata that agree to everything.
 fn answer_all(rig: &mut Rig) {
-    while !rig.requests.is_empty() || !rig.connection.session.jobs.is_empty() {
+    while !rig.requests.is_empty() || !rig.connection.context.jobs.is_empty() {
         for Request { op, ticket, .. } in std::mem::take(&mut rig.requests) {
             let reply = match op {
                 Op::Get { .. } | Op::Count { .. } => Reply::Counts { ready: 1, consumers: 0 },
@@ -69,7 +69,7 @@ fn answer_all(rig: &mut Rig) {
                 rig.deliver(consumer, 1..=2, b"x");
             }
         }
-        for (ticket, job) in std::mem::take(&mut rig.connection.session.jobs) {
+        for (ticket, job) in std::mem::take(&mut rig.connection.context.jobs) {
             let answer = match job {
                 Job::Change(command) => rig.apply(*command),
                 Job::DeleteQueue { .. } => Answer::Queue(Reply::Removed(0)),
@@ -93,7 +93,7 @@ fn converse(input: &[u8]) -> Vec<String> {
     rig.step(|connection| connection.lose("the test is over"));
     answer_all(&mut rig);
     assert!(rig.connection.has_ended());
-    assert_eq!(rig.connection.session.registration.channels(), 0);
+    assert_eq!(rig.connection.context.registration.channels(), 0);
     heard
 }
 

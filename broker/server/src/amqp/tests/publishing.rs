@@ -126,7 +126,7 @@ fn a_wide_fan_out_goes_to_the_queues_a_part_at_a_time() {
 fn an_alarm_holds_publishes_in_order_even_through_a_close_and_spares_other_channels() {
     let mut rig = Rig::new();
     let consumer = rig.consume(2, "b", false);
-    rig.connection.session.alarm = Some("low on disk");
+    rig.connection.context.alarm = Some("low on disk");
     rig.deliver(consumer, 1..=1, b"x");
     assert_eq!(rig.heard(), ["2 basic.deliver 1"]);
     rig.publish(1, "a", false, b"x");
@@ -139,7 +139,7 @@ fn an_alarm_holds_publishes_in_order_even_through_a_close_and_spares_other_chann
     rig.step(Connection::close_for_peer);
     rig.pass(limits::CLOSE_TIME * 2);
     assert_eq!(rig.asked(), ["2 Ack 1-1"]);
-    rig.connection.session.alarm = None;
+    rig.connection.context.alarm = None;
     rig.pass(Duration::ZERO);
     assert_eq!(rig.heard(), ["0 connection.unblocked"]);
     assert_eq!(rig.asked(), ["2 Ack 1-1", "2 Close", "1 publish 2"]);

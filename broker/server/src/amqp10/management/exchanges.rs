@@ -11,9 +11,9 @@ use warren_protocol::amqp091::Table;
 
 use super::fields::Fields;
 use super::step::{Failure, Progress, Step, Then, permitted, preview};
-use crate::amqp10::Context;
 use crate::amqp10::address::decoded;
-use crate::front::session::Job;
+use crate::front::context::Context;
+use crate::front::context::Job;
 
 pub fn put(name: String, body: Value<'_>, context: &Context) -> Progress {
     let fields = Fields::of(body, &["type", "durable", "auto_delete", "internal", "arguments"])?;

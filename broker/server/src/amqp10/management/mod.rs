@@ -9,7 +9,6 @@ mod step;
 use warren_protocol::amqp10::{Properties, Section, Sections, Value, encoded};
 
 use self::step::{Failure, Progress, Step, Then};
-use super::Context;
 use super::address::decoded;
 use super::confirms::Verdict;
 use super::fault::{DECODE_ERROR, Fault, INVALID_FIELD, Result};
@@ -17,6 +16,7 @@ use super::limits::REQUEST_ID_BYTES;
 use super::link::{Link, Next, Role};
 use super::session::Session;
 use super::wire::Wire;
+use crate::front::context::Context;
 use crate::front::jobs::Answer;
 
 /// One that waits for a queue or for the metadata.

@@ -12,12 +12,11 @@ use warren_protocol::amqp10::{Value, encoded};
 
 use super::fields::Fields;
 use super::step::{self, Failure, Progress, Step, outcome, permitted, preview};
-use crate::amqp10::Context;
 use crate::amqp10::terminus::declaration;
-use crate::front::Error;
+use crate::front::context::Context;
+use crate::front::context::Job;
 use crate::front::jobs::Answer;
-use crate::front::session::Job;
-use crate::system;
+use crate::front::{Error, reply_to};
 
 pub enum Then {
     Declared(Box<QueueDeclaration>),
@@ -45,7 +44,7 @@ pub struct Description {
 pub fn get(name: &str, context: &Context) -> Progress {
     let resource = Resource::queue(&context.login.vhost, name);
     // A responder asks whether its requester is still there, and the name itself is its right to know.
-    if !name.starts_with(QueueRecord::REPLY_PREFIX) {
+    if !reply_to::is_address(name) {
         permitted(context.metadata.check_any_access(&context.login.user, resource))?;
     }
     let queue = context.metadata.queue(resource.vhost, name).ok_or_else(|| resource.not_found())?;
@@ -131,9 +130,7 @@ fn find(
     context: &Context,
 ) -> Result<Option<Arc<QueueRecord>>, Failure> {
     permitted(context.check(access, resource))?;
-    let Some(queue) = context.metadata.queue(resource.vhost, resource.name) else { return Ok(None) };
-    queue.check_exclusive(context.owner())?;
-    Ok(Some(queue.clone()))
+    Ok(context.unlocked_queue(resource.name)?)
 }
 
 fn declare(declared: Box<QueueDeclaration>, context: &mut Context) -> Progress {
@@ -148,11 +145,7 @@ fn declare(declared: Box<QueueDeclaration>, context: &mut Context) -> Progress {
 }
 
 fn after_declare(declared: Box<QueueDeclaration>, outcome: Outcome, context: &mut Context) -> Progress {
-    if let Some((queue, edition)) =
-        context.metadata.declared_edition(&declared).filter(|_| declared.exclusive.is_none())
-    {
-        context.registration.declarer.note(queue, edition, &context.metadata, system::now());
-    }
+    context.note_declared(&declared);
     match context.metadata.queue(&declared.vhost, &declared.name) {
         Some(queue) => Ok(count(if outcome.is_creation() { 201 } else { 200 }, queue, Some(declared))),
         // It has been deleted again already.

@@ -7,11 +7,11 @@ use warren_protocol::amqp10::{Value, encoded};
 use warren_protocol::amqp091::ReplyCode;
 
 use super::queues;
-use crate::amqp10::Context;
 use crate::amqp10::fault::{Fault, Scope};
 use crate::front::Error;
+use crate::front::context::Context;
+use crate::front::context::Job;
 use crate::front::jobs::Answer;
-use crate::front::session::Job;
 
 pub type Progress = Result<Step, Failure>;
 

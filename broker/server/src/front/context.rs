@@ -1,35 +1,36 @@
 //! What the channels, or the AMQP 1.0 sessions, of one connection share.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use warren_cluster::client::Request;
 use warren_core::access::Access;
 use warren_core::ids::{ClientId, ConsumerId, Incarnation, Millis, QueueId};
-use warren_core::metadata::{Command, Exchange, Metadata, MetadataError, Outcome, Resource};
+use warren_core::metadata::{Command, Exchange, Metadata, Outcome, QueueDeclaration, QueueRecord, Resource};
+use warren_core::queue::Op;
 use warren_core::roster::Site;
-use warren_protocol::amqp091::{Properties, ReplyCode, Table};
+use warren_core::stream::StreamOp;
+use warren_protocol::amqp091::Table;
 
 use super::admission::Admission;
 use super::error::{Error, Result};
 use super::feed::Reading;
+use super::limits;
 use super::outbox::Outbox;
 use super::output::Output;
 use super::quota::Quota;
 use super::registry::{Login, Registration};
 use super::serial::{Serial, Serials};
-use super::{limits, names};
 use crate::memory::Memory;
+use crate::system;
 use crate::traffic::{ExchangeCounter, ExchangeTraffic, Figure, Tally};
-
-/// How many exchanges a connection remembers that it may publish to.
-const WRITABLE_EXCHANGES: usize = 32;
 
 /// Stands in for the snapshot of an idle connection, which would otherwise pin an old one.
 static NO_METADATA: LazyLock<Arc<Metadata>> = LazyLock::new(Arc::default);
 
-/// What is the same for all of a node's connections.
+/// What is the same for all of a node's AMQP connections.
 pub struct Node {
     pub incarnation: Incarnation,
     pub max_message_bytes: usize,
@@ -45,10 +46,8 @@ pub struct Node {
 }
 
 /// What the client is, and what it says that it understands.
-#[derive(Default)]
 pub struct Peer {
-    pub address: Option<std::net::IpAddr>,
-    pub on_loopback: bool,
+    pub address: IpAddr,
     pub certified_user: Option<String>,
     /// The user that a link of this node is, with no password.
     pub link_user: Option<String>,
@@ -71,7 +70,7 @@ impl Job {
     }
 }
 
-pub struct Session {
+pub struct Context {
     pub node: Arc<Node>,
     pub client: ClientId,
     pub peer: Peer,
@@ -114,9 +113,9 @@ pub struct Session {
     pub unanswered_jobs: usize,
     /// Spare room for a message's queues.
     pub routes: Vec<QueueId>,
-    writable: Vec<(Arc<Exchange>, ExchangeCounter)>,
+    pub(super) writable: Vec<(Arc<Exchange>, ExchangeCounter)>,
     staged_bytes: usize,
-    /// The part of that which is in unfinished messages.
+    /// Of messages that are still arriving, and of AMQP 1.0 deliveries and responses that wait for a window or credit.
     pub unfinished_bytes: usize,
     /// Temporary queues whose links ended before they were declared, by the ticket of the declaration.
     pub unwanted_queues: BTreeMap<u64, String>,
@@ -125,19 +124,27 @@ pub struct Session {
     prune_exclusive_at: usize,
 }
 
-impl Session {
+impl Context {
     pub fn new(
         node: Arc<Node>,
         client: ClientId,
         registration: Registration,
-        on_loopback: bool,
+        address: IpAddr,
         now: Instant,
     ) -> Self {
         Self {
             admission: Admission::new(&node.memory),
             node,
             client,
-            peer: Peer { on_loopback, ..Peer::default() },
+            peer: Peer {
+                address,
+                certified_user: None,
+                link_user: None,
+                cancel_notify: false,
+                blocked_notify: false,
+                mechanism: String::new(),
+                properties: Table::new(),
+            },
             login: Login::default(),
             registration,
             frame_max: limits::HANDSHAKE_FRAME_MAX,
@@ -193,6 +200,18 @@ impl Session {
         !self.peer_gone && self.output.len_beyond_windows() >= limits::UNWRITTEN_BYTES
     }
 
+    /// Whether an open connection may be read, if it can hold this much in frames that wait.
+    pub fn has_room_for_input(&self, most_held: usize) -> bool {
+        !self.admission.is_waiting()
+            && self.outbox.unanswered_bytes() < self.admission.window.size()
+            && self.held_bytes < most_held
+            && !self.output_is_full()
+    }
+
+    pub fn awaits_answers(&self) -> bool {
+        self.unanswered_requests + self.unanswered_jobs > 0
+    }
+
     /// Counts messages, for a channel and for the node.
     pub fn count(&mut self, channel: &mut Tally<{ Figure::OF_CHANNELS }>, figure: Figure, count: u64) {
         if count > 0 {
@@ -218,6 +237,13 @@ impl Session {
         self.unanswered_jobs += 1;
     }
 
+    pub fn read_stream(&mut self, reading: Reading) {
+        // Not waited for: a replica serves readers while the stream has no leader.
+        let subscribe = StreamOp::Subscribe { consumer: reading.consumer, group: None };
+        self.outbox.submit(reading.queue.id, Op::Stream(subscribe), None);
+        self.readings.push(reading);
+    }
+
     pub fn wake_after(&mut self, delay: Duration) -> Instant {
         let deadline = self.now + delay;
         self.wake_at = Some(self.wake_at.map_or(deadline, |earlier| earlier.min(deadline)));
@@ -237,6 +263,19 @@ impl Session {
         Ok(self.metadata.check_access(&self.login.user, access, resource)?)
     }
 
+    /// The queue, if it exists. Permission comes first, so that a refusal does not tell whether it does.
+    pub fn permitted_queue(&self, name: &str, access: Access) -> Result<Option<Arc<QueueRecord>>> {
+        self.check(access, Resource::queue(&self.login.vhost, name))?;
+        self.unlocked_queue(name)
+    }
+
+    /// The queue, if it exists. Fails if it is exclusive to another connection.
+    pub fn unlocked_queue(&self, name: &str) -> Result<Option<Arc<QueueRecord>>> {
+        let Some(queue) = self.metadata.queue(&self.login.vhost, name) else { return Ok(None) };
+        queue.check_exclusive(self.owner())?;
+        Ok(Some(queue.clone()))
+    }
+
     /// Checks permission for a change, and gives its outcome if it would change nothing.
     pub fn preview(&self, command: &Command) -> Result<Option<Outcome>> {
         self.metadata.authorize(&self.login.user, command)?;
@@ -245,48 +284,6 @@ impl Session {
             return Ok(None);
         }
         Ok(self.metadata.preview(command).transpose()?)
-    }
-
-    /// Replaces [`Session::routes`] with the queues that a message goes to, if the user may publish it.
-    pub fn route<'m>(
-        &mut self,
-        exchange: &[u8],
-        keys: &[&[u8]],
-        properties: &dyn Fn() -> Properties<'m>,
-    ) -> Result {
-        let position = self.find_writable(exchange)?;
-        let ((exchange, counter), Login { user, vhost }) = (&mut self.writable[position], &self.login);
-        for key in keys {
-            self.metadata.check_topic_access(user, Access::Write, vhost, exchange, key)?;
-        }
-        let vhost = self.metadata.vhost(vhost).ok_or_else(|| MetadataError::no_vhost(vhost))?;
-        vhost.route_lazily(exchange, keys, properties, &mut self.routes);
-        counter.add(self.routes.len());
-        Ok(())
-    }
-
-    pub fn check_writable(&mut self, exchange: &[u8]) -> Result {
-        self.find_writable(exchange).map(drop)
-    }
-
-    fn find_writable(&mut self, name: &[u8]) -> Result<usize> {
-        if let Some(position) = self.writable.iter().position(|(known, _)| known.name.as_bytes() == name) {
-            return Ok(position);
-        }
-        let resource = Resource::exchange(&self.login.vhost, names::text("exchange name", name)?);
-        self.check(Access::Write, resource)?;
-        let exchange =
-            self.metadata.exchange(resource.vhost, resource.name).ok_or_else(|| resource.not_found())?;
-        if exchange.internal {
-            return Err(Error::new(
-                ReplyCode::AccessRefused,
-                format!("cannot publish to internal {resource}"),
-            ));
-        }
-        self.writable.truncate(WRITABLE_EXCHANGES - 1);
-        self.writable
-            .push((exchange.clone(), self.node.exchange_traffic.counter(&self.login.vhost, &exchange.name)));
-        Ok(self.writable.len() - 1)
     }
 
     /// Counts bytes of unfinished messages and open transactions.
@@ -303,6 +300,27 @@ impl Session {
 
     pub fn unstage(&mut self, bytes: usize) {
         self.staged_bytes -= bytes;
+    }
+
+    /// For a part of a message that is still arriving.
+    pub fn stage_unfinished(&mut self, bytes: usize) -> Result {
+        self.stage(bytes)?;
+        self.unfinished_bytes += bytes;
+        Ok(())
+    }
+
+    pub fn unstage_unfinished(&mut self, bytes: usize) {
+        self.unstage(bytes);
+        self.unfinished_bytes -= bytes;
+    }
+
+    /// Records which edition of its arguments a declaration that succeeded has named.
+    pub fn note_declared(&mut self, declared: &QueueDeclaration) {
+        if declared.exclusive.is_none()
+            && let Some((queue, edition)) = self.metadata.declared_edition(declared)
+        {
+            self.registration.declarer.note(queue, edition, &self.metadata, system::now());
+        }
     }
 
     /// Call it before declaring: a declaration that times out may take effect all the same.
