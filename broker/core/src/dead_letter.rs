@@ -11,7 +11,7 @@ use crate::conversion::properties_as_091;
 use crate::ids::{Millis, QueueId};
 use crate::message::{Message, Parts};
 use crate::metadata::bounds::MAX_NAME_BYTES;
-use crate::metadata::{Metadata, QueueRecord};
+use crate::metadata::{Destination, Metadata, QueueRecord, Vhost};
 use crate::queue::{DeadLetterTarget, DeathReason};
 
 pub const REPLAY_BATCH: &str = "x-warren-replay-batch";
@@ -88,6 +88,33 @@ pub fn forward(
         ..old
     });
     Forward { message, queues, routed }
+}
+
+impl Metadata {
+    /// The queues that a dead letter could reach, with one routing key or another.
+    pub fn dead_letter_targets(&self, vhost: &Vhost) -> BTreeSet<QueueId> {
+        let (mut targets, mut waiting) = (BTreeSet::new(), Vec::new());
+        let mut any_key = false;
+        for target in self.queues_in(vhost).filter_map(|queue| queue.settings().dead_letter.as_ref()) {
+            match (target.exchange.as_str(), &target.routing_key) {
+                ("", Some(key)) => targets.extend(vhost.queue_id(key)),
+                (exchange, _) => waiting.push(exchange),
+            }
+        }
+        let mut seen = BTreeSet::new();
+        while let Some(name) = waiting.pop() {
+            any_key |= name.is_empty();
+            let Some(exchange) = vhost.exchange(name).filter(|_| seen.insert(name)) else { continue };
+            waiting.extend(exchange.alternate());
+            for (id, _) in exchange.bindings() {
+                match &id.destination {
+                    Destination::Queue(queue) => _ = targets.insert(*queue),
+                    Destination::Exchange(name) => waiting.push(name),
+                }
+            }
+        }
+        if any_key { self.queues_in(vhost).map(|queue| queue.id).collect() } else { targets }
+    }
 }
 
 /// A dead letter's last death.

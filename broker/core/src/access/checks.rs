@@ -7,7 +7,7 @@ use warren_protocol::amqp091::{Table, Value};
 use super::{Access, User};
 use crate::ids::Millis;
 use crate::metadata::{
-    Command, ErrorKind, Exchange, ExchangeKind, Metadata, MetadataError, Resource, ResourceKind, Target,
+    Command, ErrorKind, Exchange, ExchangeKind, Metadata, MetadataError, Resource, ResourceKind,
 };
 
 impl Metadata {
@@ -86,11 +86,7 @@ impl Metadata {
                 self.check_access(user, Access::Configure, Resource::exchange(vhost, name))
             }
             Command::Bind(binding) | Command::Unbind(binding) => {
-                let destination = match &binding.destination {
-                    Target::Queue(name) => Resource::queue(&binding.vhost, name),
-                    Target::Exchange(name) => Resource::exchange(&binding.vhost, name),
-                };
-                self.check_access(user, Access::Write, destination)?;
+                self.check_access(user, Access::Write, binding.destination.resource(&binding.vhost))?;
                 self.check_access(user, Access::Read, Resource::exchange(&binding.vhost, &binding.source))?;
                 self.exchange(&binding.vhost, &binding.source).map_or(Ok(()), |source| {
                     self.check_topic_access(user, Access::Read, &binding.vhost, source, &binding.key)

@@ -32,7 +32,6 @@ impl Metadata {
     }
 
     pub(crate) fn link_permission(&self, user: &str) -> Option<&Arc<Permission>> {
-        // An account of that name from before it was reserved gains nothing.
-        if user == LINK_USER && self.user(user).is_none() { PERMISSION.as_ref() } else { None }
+        if user == LINK_USER { PERMISSION.as_ref() } else { None }
     }
 }

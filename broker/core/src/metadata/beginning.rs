@@ -36,6 +36,25 @@ impl Metadata {
         self.users.is_empty() && self.vhosts.is_empty()
     }
 
+    pub(super) fn initialise(
+        &mut self,
+        user: String,
+        password_hash: PasswordHash,
+        loopback_only: bool,
+    ) -> Answer {
+        if self.initialised {
+            return Ok(Outcome::Unchanged);
+        }
+        self.initialised = true;
+        self.loopback_user = loopback_only.then(|| user.as_str().into());
+        self.put_user(&user, password_hash, vec!["administrator".to_owned()], None)?;
+        let description = "Default virtual host".to_owned();
+        let root = VhostUpdate { name: "/".to_owned(), description, ..VhostUpdate::default() };
+        self.put_vhost(root, &mut Vec::new())?;
+        self.put_permission("/", &user, [".*"; 3])?;
+        Ok(Outcome::Created)
+    }
+
     pub(super) fn begin(&mut self, first: Option<Box<FirstUser>>, touched: &mut Vec<QueueId>) -> Answer {
         let was_initialised = std::mem::replace(&mut self.initialised, true);
         let Some(first) = first.filter(|_| self.is_blank()) else {

@@ -30,16 +30,22 @@ pub struct Binding {
     pub owner: Option<Name>,
 }
 
+impl Target {
+    pub(crate) fn resource<'a>(&'a self, vhost: &'a str) -> Resource<'a> {
+        match self {
+            Self::Queue(name) => Resource::queue(vhost, name),
+            Self::Exchange(name) => Resource::exchange(vhost, name),
+        }
+    }
+}
+
 impl Vhost {
     pub fn destination(&self, target: &Target) -> Result<Destination, MetadataError> {
-        match target {
-            Target::Queue(name) => (self.queue_id(name).map(Destination::Queue))
-                .ok_or_else(|| Resource::queue(&self.name, name).not_found()),
-            Target::Exchange(name) => {
-                (self.exchange(name).map(|found| Destination::Exchange(found.name.clone())))
-                    .ok_or_else(|| Resource::exchange(&self.name, name).not_found())
-            }
-        }
+        let found = match target {
+            Target::Queue(name) => self.queue_id(name).map(Destination::Queue),
+            Target::Exchange(name) => self.exchange(name).map(|it| Destination::Exchange(it.name.clone())),
+        };
+        found.ok_or_else(|| target.resource(&self.name).not_found())
     }
 
     /// The bindings that lead to a destination, each with its source.

@@ -2,7 +2,6 @@
 //!
 //! A definition names what it refers to, and has no id, placement or owner: those belong to one cluster.
 
-use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -13,7 +12,6 @@ use super::{
     PolicySpec, QueueDeclaration, QueueRecord, Resource, Target, Vhost,
 };
 use crate::access::{PasswordHash, PreviousPassword};
-use crate::ids::QueueId;
 use crate::policy::PolicyKind;
 use crate::queue::QueueKind;
 use crate::roster::Site;
@@ -135,10 +133,7 @@ impl fmt::Display for Definition {
             Self::Exchange(it) => Resource::exchange(&it.vhost, &it.name).fmt(f),
             Self::Queue(it) => Resource::queue(&it.vhost, &it.name).fmt(f),
             Self::Binding(it) => {
-                let destination = match &it.destination {
-                    Target::Queue(name) => Resource::queue(&it.vhost, name),
-                    Target::Exchange(name) => Resource::exchange(&it.vhost, name),
-                };
+                let destination = it.destination.resource(&it.vhost);
                 write!(f, "binding from exchange '{}' to {destination}", it.source)
             }
             Self::VhostLimit { vhost, limit, .. } => write!(f, "limit {} of vhost '{vhost}'", limit.name()),
@@ -248,31 +243,6 @@ impl Metadata {
                 arguments: binding.arguments.clone(),
             }))
         })
-    }
-
-    /// The queues that a dead letter could reach, with one routing key or another.
-    pub fn dead_letter_targets(&self, vhost: &Vhost) -> BTreeSet<QueueId> {
-        let (mut targets, mut waiting) = (BTreeSet::new(), Vec::new());
-        let mut any_key = false;
-        for target in self.queues_in(vhost).filter_map(|queue| queue.settings().dead_letter.as_ref()) {
-            match (target.exchange.as_str(), &target.routing_key) {
-                ("", Some(key)) => targets.extend(vhost.queue_id(key)),
-                (exchange, _) => waiting.push(exchange),
-            }
-        }
-        let mut seen = BTreeSet::new();
-        while let Some(name) = waiting.pop() {
-            any_key |= name.is_empty();
-            let Some(exchange) = vhost.exchange(name).filter(|_| seen.insert(name)) else { continue };
-            waiting.extend(exchange.alternate());
-            for (id, _) in exchange.bindings() {
-                match &id.destination {
-                    Destination::Queue(queue) => _ = targets.insert(*queue),
-                    Destination::Exchange(name) => waiting.push(name),
-                }
-            }
-        }
-        if any_key { vhost.queues.values().copied().collect() } else { targets }
     }
 }
 

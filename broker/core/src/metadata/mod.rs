@@ -166,7 +166,7 @@ impl Metadata {
         }
     }
 
-    /// Whether [`Command::Initialise`] has been applied.
+    /// Whether [`Command::Initialise`] or [`Command::Begin`] has been applied.
     pub fn is_initialised(&self) -> bool {
         self.initialised
     }

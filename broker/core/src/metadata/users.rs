@@ -5,29 +5,10 @@ use std::sync::Arc;
 use super::bounds::{
     MAX_NAME_BYTES, MAX_TOPIC_PERMISSIONS, MAX_USERS, check_length, check_name, check_room, check_tags,
 };
-use super::{Answer, Limits, Metadata, MetadataError, Name, Outcome, Vhost, VhostUpdate};
+use super::{Answer, Limits, Metadata, MetadataError, Name, Outcome, Vhost};
 use crate::access::{Overlap, PasswordHash, Pattern, Permission, TopicPermission, User};
 
 impl Metadata {
-    pub(super) fn initialise(
-        &mut self,
-        user: String,
-        password_hash: PasswordHash,
-        loopback_only: bool,
-    ) -> Answer {
-        if self.initialised {
-            return Ok(Outcome::Unchanged);
-        }
-        self.initialised = true;
-        self.loopback_user = loopback_only.then(|| user.as_str().into());
-        self.put_user(&user, password_hash, vec!["administrator".to_owned()], None)?;
-        let description = "Default virtual host".to_owned();
-        let root = VhostUpdate { name: "/".to_owned(), description, ..VhostUpdate::default() };
-        self.put_vhost(root, &mut Vec::new())?;
-        self.put_permission("/", &user, [".*"; 3])?;
-        Ok(Outcome::Created)
-    }
-
     pub(super) fn put_user(
         &mut self,
         name: &str,
@@ -37,7 +18,7 @@ impl Metadata {
     ) -> Answer {
         check_name("a user's name", name)?;
         if name == crate::access::LINK_USER {
-            return Err(super::MetadataError::invalid(format!("the user name '{name}' is reserved")));
+            return Err(MetadataError::invalid(format!("the user name '{name}' is reserved")));
         }
         check_tags(&tags)?;
         let old = self.user(name).map(|user| &**user);

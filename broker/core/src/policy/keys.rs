@@ -157,6 +157,10 @@ impl Key {
             QueueKind::Stream => self.stream,
         }
     }
+
+    pub fn has_effect_on(&self, kind: QueueKind) -> bool {
+        matches!(self.support(kind), Support::Yes | Support::Lax)
+    }
 }
 
 impl Winner {

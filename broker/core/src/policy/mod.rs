@@ -117,11 +117,7 @@ pub(crate) fn check_definition(kind: PolicyKind, definition: &Table) -> Result<(
         return Err(MetadataError::invalid("no policy provided: the definition is empty"));
     }
     for (name, value) in definition.iter() {
-        let rule = match kind {
-            PolicyKind::Regular if names_a_route(name) => Some(Rule::Name),
-            PolicyKind::Regular => Key::named(name).filter(|key| key.policy.is_some()).map(|key| key.rule),
-            PolicyKind::Operator => Key::named(name).filter(|key| key.operator.is_some()).map(|key| key.rule),
-        };
+        let rule = rule_of(kind, name);
         let name = String::from_utf8_lossy(name);
         let unknown =
             || MetadataError::invalid(format!("['{name}'] are not recognised {} settings", kind.noun()));
@@ -150,15 +146,18 @@ pub(crate) fn check_definition(kind: PolicyKind, definition: &Table) -> Result<(
     }
 }
 
-/// The policy keys that are no settings of a queue.
-fn names_a_route(name: &[u8]) -> bool {
-    FEDERATION_KEYS.into_iter().chain([ALTERNATE_EXCHANGE]).any(|key| key.as_bytes() == name)
+/// What a key's value must be. `None` if this kind of policy cannot hold the key.
+fn rule_of(kind: PolicyKind, name: &[u8]) -> Option<Rule> {
+    // These are no settings of a queue, so the table of keys lacks them.
+    let names_a_route =
+        FEDERATION_KEYS.into_iter().chain([ALTERNATE_EXCHANGE]).any(|it| it.as_bytes() == name);
+    match kind {
+        PolicyKind::Regular if names_a_route => Some(Rule::Name),
+        PolicyKind::Regular => Key::named(name).filter(|key| key.policy.is_some()).map(|key| key.rule),
+        PolicyKind::Operator => Key::named(name).filter(|key| key.operator.is_some()).map(|key| key.rule),
+    }
 }
 
 pub fn is_policy_key(kind: PolicyKind, name: &str) -> bool {
-    let key = Key::named(name.as_bytes());
-    match kind {
-        PolicyKind::Regular => names_a_route(name.as_bytes()) || key.is_some_and(|key| key.policy.is_some()),
-        PolicyKind::Operator => key.is_some_and(|key| key.operator.is_some()),
-    }
+    rule_of(kind, name.as_bytes()).is_some()
 }

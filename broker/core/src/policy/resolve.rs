@@ -5,7 +5,7 @@ use std::sync::Arc;
 use warren_protocol::amqp091::{Table, Value};
 
 use super::arguments::{QUEUE_TYPE, kind_name};
-use super::keys::{KEYS, Key, Support, TARGET_GROUP_SIZE, Winner, parse_age};
+use super::keys::{KEYS, Key, TARGET_GROUP_SIZE, Winner, parse_age};
 use super::{ALTERNATE_EXCHANGE, FEDERATION_KEYS, INTERNAL_PURPOSE, Policies, Policy, PolicyKind, ranked};
 use crate::metadata::values::show;
 use crate::metadata::{Name, QueueRecord};
@@ -71,8 +71,7 @@ pub(crate) fn resolve(
             effective.definition.insert(key.name, setting.value.clone());
         }
         let default = || {
-            let is_supported = matches!(key.support(queue.kind), Support::Yes | Support::Lax);
-            let value = defaults.get(key.name).filter(|_| is_supported)?.clone();
+            let value = defaults.get(key.name).filter(|_| key.has_effect_on(queue.kind))?.clone();
             Some(Setting { key: key.name, value, source: Source::Default })
         };
         if let Some(setting) = merge(queue.kind, key.policy, argument, from_policies).or_else(default) {
@@ -155,7 +154,7 @@ impl Effective {
     }
 
     fn admit(&mut self, kind: QueueKind, key: &Key, setting: Setting) {
-        if matches!(key.support(kind), Support::Yes | Support::Lax) {
+        if key.has_effect_on(kind) {
             self.sources.push(setting);
         } else {
             self.warnings.push(format!("'{}' has no effect on {} queues", key.name, kind_name(kind)));

@@ -25,7 +25,7 @@ pub enum Output {
         consumer: ConsumerId,
         reason: CancelReason,
     },
-    /// A member of a stream's consumer group is to start, or to stop.
+    /// A member of a stream's consumer group, or a single active consumer on credit, is to start or to stop.
     Activated {
         consumer: ConsumerId,
         active: bool,

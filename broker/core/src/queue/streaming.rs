@@ -91,7 +91,7 @@ impl Queue {
         }
     }
 
-    /// Ends every entry.
+    /// Runs after every entry: applies retention, and tells the members of groups whose turn it is.
     pub(super) fn tend_stream(&mut self) {
         let Some(stream) = &mut self.stream else { return };
         stream.retain(self.settings.max_bytes, self.settings.stream.unwrap_or_default(), self.now);
