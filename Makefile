@@ -17,7 +17,7 @@ SOURCES := find . \( -name .git -o -name .cache -o -name target -o -name node_mo
 
 .PHONY: help demo test bench bench-operator lint build release cargo-tests sim-tests client-tests suite-tests e2e e2e-tests down tools \
 	soak chaos chaos-tests fuzz limits overload churn lint-rust lint-shell lint-python lint-chart lint-console console-tests \
-	console-speed screenshot rabbitmq-link-tests
+	console-speed screenshot dist dist-tests advisories lint-workflow lint-dependencies rabbitmq-link-tests
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "%-14s %s\n", $$1, $$2 }'
@@ -40,12 +40,12 @@ bench-operator: release $(VENV)/installed ## Start a cluster, and time the opera
 	trap 'e2e/cluster down' EXIT; WARREN_BIN_DIR=$(RELEASE_DIR) e2e/cluster up; \
 		e2e/cluster exec $(VENV)/bin/python e2e/benchmark.py $(ARGS)
 
-lint: lint-shell lint-python lint-console lint-chart lint-rust ## All linters
+lint: lint-shell lint-python lint-console lint-chart lint-workflow lint-dependencies lint-rust ## All linters
 
 # First, so that a missing tool is named before the long steps.
 tools:
 	@scripts/need cargo cc cargo-fmt cargo-clippy python3-venv shellcheck helm node npm apt-get unshare ip curl
-	@scripts/need nsenter mount nft mkfs.ext4 chromium promtool jq
+	@scripts/need nsenter mount nft mkfs.ext4 chromium promtool jq actionlint cargo-deny
 	@e2e/cluster check
 
 lint-rust:
@@ -70,6 +70,26 @@ lint-console: .cache/console-lint/installed
 lint-chart:
 	@scripts/need helm
 	helm lint --quiet charts/warren
+
+lint-workflow:
+	@scripts/need actionlint shellcheck
+	actionlint .github/workflows/*.yaml
+
+lint-dependencies:
+	@scripts/need cargo cargo-deny
+	cargo-deny --locked check --hide-inclusion-graph licenses bans sources
+
+advisories: ## Check the dependencies against RustSec's advisories, which it downloads
+	@scripts/need cargo cargo-deny
+	cargo-deny --locked check advisories
+
+dist: release ## The programs' archive, the chart and install.yaml, in dist/ (REGISTRY=where the images are)
+	rm -rf dist
+	scripts/dist $(RELEASE_DIR) dist
+
+dist-tests: dist $(VENV)/installed ## Use each of those away from the checkout, on the lab
+	@scripts/need curl ip jq unshare
+	e2e/try-dist dist
 
 # The same packages and features as `cargo test --workspace`, so every later step reuses this build.
 build: ## Build the programs and the Rust tests, unoptimised
