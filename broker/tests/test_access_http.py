@@ -269,8 +269,8 @@ WRITES = [
     delete(
         "federation-links/vhost/{vhost}/{link}/{node}/restart", POLICYMAKERS, changes=False, marks=DIFFERS
     ),
-    put("vhosts/{spare}/link-hosts", ADMINISTRATORS, {"hosts": ["127.0.0.1"]}, marks=DIFFERS),
-    delete("vhosts/{spare}/link-hosts", ADMINISTRATORS, marks=DIFFERS),
+    put("warren/vhosts/{spare}/link-hosts", ADMINISTRATORS, {"hosts": ["127.0.0.1"]}),
+    delete("warren/vhosts/{spare}/link-hosts", ADMINISTRATORS),
     put("global-parameters/{spare}", ADMINISTRATORS, {"value": "new"}, marks=DIFFERS),
     delete("global-parameters/{spare}", ADMINISTRATORS, marks=DIFFERS),
     put("cluster-name", ADMINISTRATORS, lambda site: site.api.get("cluster-name"), changes=False),
@@ -371,7 +371,7 @@ class Site(Estate):
     def furnish_links(self):
         """They fail at their first login, so that they change nothing."""
         refused, keys = f"amqp://{self.spare}@/no-such-vhost", {"reconnect_delay": 0}
-        self.api.put(f"vhosts/{self.spare}/link-hosts", {"hosts": []})
+        self.api.put(f"warren/vhosts/{self.spare}/link-hosts", {"hosts": []})
         set_shovel(self.vhost, refused, refused, **keys)
         set_upstream(self.vhost, refused, **keys)
         self.vhost.policy("federation", "^amq.match$", apply_to="exchanges", federation_upstream="up")
@@ -469,7 +469,7 @@ def test_every_route_has_a_row():
 @pytest.mark.differs
 def test_no_route_takes_a_method_that_has_no_row(site):
     routes, served = http_routes(), {}
-    for row in ROWS:
+    for row in [*ROWS, *(get(path, NOBODY) for path in PUBLIC)]:
         served.setdefault(route_of(row.path, routes), (row.path, set()))[1].add(row.method)
     for path, methods in served.values():
         for method in {"GET", "PUT", "POST", "DELETE", "PATCH"} - methods:

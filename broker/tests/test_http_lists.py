@@ -3,6 +3,7 @@
 import pytest
 
 from harness.management import assert_has, escape
+from harness.waiting import eventually
 
 
 @pytest.fixture
@@ -56,3 +57,10 @@ def test_columns_apply_to_lists_and_to_single_objects(vhost, api, listed):
 @pytest.mark.parametrize("query", ["page=0", "page=x", "page=1&page_size=501", "page=9&page_size=2"])
 def test_an_impossible_page_is_refused(vhost, api, listed, query):
     assert api.status("GET", f"queues/{vhost}?{query}") == 400
+
+
+def test_vhosts_have_no_totals_without_stats(vhost, api):
+    vhost.queue("classic")
+    eventually(lambda: "messages" in api.get(f"vhosts/{vhost}"), True)
+    shown = [*api.get("vhosts?disable_stats=true"), api.get(f"vhosts/{vhost}?disable_stats=true")]
+    assert [it["name"] for it in shown if "messages" in it] == []

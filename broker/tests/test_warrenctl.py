@@ -5,7 +5,9 @@ import os
 import pty
 import subprocess
 import termios
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from threading import Thread
 
 import pytest
 from pika import spec
@@ -156,6 +158,48 @@ def test_definitions_go_through_a_private_file_or_a_pipe(vhost, api, ctl, tmp_pa
     ctl("import_definitions", "-p", second, given=ctl("export_definitions", "-", "-p", first))
     assert api.names(f"queues/{second}") == ["q"]
     assert "not_json" in ctl("import_definitions", given="{", code=65)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_is_imported_as_a_node_would_load_it(vhost, api, ctl, tmp_path, encoding):
+    file = tmp_path / "definitions.json"
+    file.write_text('// by hand\n{"queues": [{"name": "é"}]}', encoding)
+    ctl("import_definitions", file, "-p", vhost)
+    assert api.names(f"queues/{vhost}") == ["é"]
+    file.write_bytes(b"\xe9")
+    assert "neither UTF-8" in ctl("import_definitions", file, code=65)
+
+
+@pytest.mark.parametrize("words", ["add_member q n", "delete_member q n", "grow n all", "shrink n"])
+def test_a_move_of_replicas_is_awaited_past_the_brokers_patience(ctl, words):
+    reasons = ["no majority", *["replicas are still moving: repeat the request to go on waiting"] * 2]
+
+    class Broker(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            status, body = (503, {"reason": reasons.pop(0)}) if reasons else (200, {})
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+        def do_DELETE(self):
+            self.do_POST()
+
+    with HTTPServer(("127.0.0.1", 0), Broker) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        settings = {"WARREN_URL": f"http://127.0.0.1:{server.server_port}"}
+        assert "no majority" in ctl(*words.split(), settings=settings, code=69)
+        ctl(*words.split(), settings=settings)
+        server.shutdown()
+    assert reasons == []
+
+
+def test_a_piped_backup_waits_on_the_containers_volume(api, ctl, tmp_path):
+    (tmp_path / "warren").mkdir()
+    settings = {"WARREN_URL": f"http://{api.address}", "TMPDIR": str(tmp_path / "none")}
+    assert "cannot copy" in ctl("restore", "-", "-t", 5, given="nonsense", settings=settings, code=74)
+    settings["WARREN_VOLUME_ROOT"] = str(tmp_path)
+    assert "not a Warren backup" in ctl("restore", "-", given="nonsense", settings=settings, code=65)
 
 
 def test_diagnostics_tell_by_their_exit_code(api, run):

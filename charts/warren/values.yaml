@@ -21,7 +21,7 @@ watchNamespaces: []
 
 # One replica leads, and the others stand by.
 replicas: 1
-# A tracing filter, such as "info,warren_operator=debug".
+# A tracing filter, such as "info,kube=debug".
 logFilter: info
 
 resources:

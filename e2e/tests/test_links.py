@@ -199,7 +199,7 @@ def test_a_tenants_links_reach_only_what_the_owner_allows(central, branch, names
     platform.patch(shop, linkHosts=[f"{host}:5672"])
     namespace.wait_ready(pull)
     central.wait_for_depth("got", 1, "shop")
-    change(central, "DELETE", "vhosts", "shop", "link-hosts")
+    change(central, "DELETE", "warren", "vhosts", "shop", "link-hosts")
     wait_restored(platform, shop, "link hosts")
     assert central.api("vhosts", "shop")["warren_link_hosts"] == [f"{host}:5672"]
     central.wait_for_depth("private", 1)

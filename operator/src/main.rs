@@ -21,7 +21,7 @@ use crate::election::Election;
 
 /// Runs Warren brokers, and their vhosts, users and queues, from Kubernetes resources.
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "warren-operator", version)]
 struct Settings {
     /// The image for a RabbitCluster that names none.
     #[arg(long, env = "WARREN_OPERATOR_BROKER_IMAGE", value_parser = NonEmptyStringValueParser::new())]
@@ -35,7 +35,7 @@ struct Settings {
     /// Where to serve /healthz, /readyz and /metrics.
     #[arg(long, env = "WARREN_OPERATOR_HEALTH_LISTEN", default_value = "127.0.0.1:8081")]
     health_listen: SocketAddr,
-    /// A tracing filter.
+    /// What to log: a level, or a tracing filter such as `info,kube=debug`.
     #[arg(long, env = "WARREN_LOG", default_value = "info")]
     log: String,
 }
@@ -94,4 +94,26 @@ async fn main() -> anyhow::Result<()> {
     }
     election.resign().await;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_help_matches_its_snapshot() {
+        let mut command = Settings::command().mut_args(|argument| argument.hide_env_values(true));
+        assert!(!command.has_subcommands(), "the snapshot must show each subcommand's help too");
+        let help = format!("$ warren-operator --help\n{}", command.render_long_help());
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../surface/warren-operator.txt");
+        if std::env::var_os("WARREN_UPDATE_SURFACE").is_some() {
+            std::fs::write(path, &help).unwrap();
+        }
+        assert!(
+            std::fs::read_to_string(path).is_ok_and(|saved| saved == help),
+            "surface/warren-operator.txt is stale: refresh it by running this test with WARREN_UPDATE_SURFACE=1"
+        );
+    }
 }

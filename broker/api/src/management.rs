@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+/// The reason of the 503 that ends a wait for replicas to move, while the move goes on.
+pub const STILL_MOVING: &str = "replicas are still moving: repeat the request to go on waiting";
+
 /// Free-form arguments, or a policy definition.
 pub type Arguments = serde_json::Map<String, serde_json::Value>;
 

@@ -75,6 +75,9 @@ pub struct Member {
     pub address: String,
     #[serde(default)]
     pub zone: Option<String>,
+    /// The newest version of the peer protocol that it spoke at its last start, or 0 before its first.
+    #[serde(default)]
+    pub protocol_version: u32,
     pub decommissioning: bool,
     pub reachable: bool,
     pub metadata_voter: bool,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use warren_core::codec::Rope;
 use warren_core::ids::{ClientId, Incarnation, NodeId, QueueId};
 use warren_core::metadata::{Metadata, Outcome};
-use warren_storage::segment::Job;
+use warren_storage::job::Job;
 use warren_storage::stream::LogReader;
 
 use crate::client::{Event, Ticket};

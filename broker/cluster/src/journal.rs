@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
-use warren_core::codec::{self, Rope};
+use warren_core::codec::{self, DecodeError, Rope};
 use warren_core::ids::{QueueId, ReplicaId};
 use warren_core::queue::{Entry, Queue};
 use warren_storage::store::SavedStore;
@@ -23,7 +23,7 @@ use crate::{Append, Effect, Part};
 pub const METADATA: QueueId = QueueId(0);
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Record<'a> {
+pub enum Record<'a> {
     Control(SavedControl),
     Replica(Box<SavedReplica<'a>>),
     /// Raft entries, which replace any at the same and later indexes.
@@ -41,7 +41,7 @@ pub(crate) enum Record<'a> {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct SavedControl {
+pub struct SavedControl {
     pub charter: Charter,
     pub removed: bool,
     pub group: SavedGroup,
@@ -49,7 +49,7 @@ pub(crate) struct SavedControl {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct SavedReplica<'a> {
+pub struct SavedReplica<'a> {
     pub queue: QueueId,
     pub id: ReplicaId,
     pub state: Cow<'a, Queue>,
@@ -74,8 +74,13 @@ impl Record<'_> {
     pub fn take(batch: &mut &[u8], file: &str) -> Result<Record<'static>> {
         let bytes = batch.try_get_u32_le().ok().and_then(|length| batch.split_off(..length as usize));
         let bytes = bytes.ok_or_else(|| StorageError::damaged(file, "a record runs past its batch"))?;
-        codec::decode(bytes).map_err(|error| StorageError::damaged(file, error))
+        codec::decode(bytes).map_err(|error| StorageError::unknown(file, error))
     }
+}
+
+/// For what was decoded from a record, by when its file is no longer known.
+pub(crate) fn unknown(error: DecodeError) -> StorageError {
+    StorageError::unknown("wal-*", error)
 }
 
 /// Numbers one writer's appends, from 1.

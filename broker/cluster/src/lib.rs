@@ -29,6 +29,13 @@ pub use recovery::{Node, NodeOptions};
 pub use shard::{ReplicaView, Shard, ShardInput, TakeRoom};
 pub use writer::LogWriter;
 
+/// What the write-ahead log holds, for those who read it by `docs/formats.md`.
+pub mod stored {
+    pub use crate::control::{Proposal, SavedState};
+    pub use crate::group::{Change, LogEntry, SavedGroup};
+    pub use crate::journal::{Record, SavedControl, SavedReplica};
+}
+
 /// How often [`Control`] and each [`Shard`] expect a tick.
 pub const TICK: Millis = 100;
 

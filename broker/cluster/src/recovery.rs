@@ -7,7 +7,8 @@ use warren_core::ids::{Incarnation, Millis, NodeId, QueueId};
 use warren_core::metadata::Command;
 use warren_core::queue::Entry;
 use warren_core::roster::NodeInfo;
-use warren_storage::segment::{self, Job, SegmentId};
+use warren_storage::job::Job;
+use warren_storage::segment::{self, SegmentId};
 use warren_storage::stream::{self, FileId};
 use warren_storage::{Disk, Result, StorageError, identity, salvage, wal};
 

@@ -1,5 +1,7 @@
 //! What nodes send each other.
 
+use std::ops::RangeInclusive;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use warren_core::ids::{ConsumerId, NodeId, QueueId};
@@ -9,6 +11,9 @@ use warren_storage::segment::Stored;
 
 use crate::contacts::Heartbeat;
 use crate::group::{GroupMessage, SnapshotHeader};
+
+/// The versions of the peer protocol that this build speaks. A version covers the entries of logs too.
+pub const VERSIONS: RangeInclusive<u32> = 1..=1;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum PeerMessage {

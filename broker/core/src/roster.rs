@@ -36,6 +36,9 @@ pub struct NodeRecord {
     pub boot: u64,
     #[serde(default)]
     pub zone: Option<String>,
+    /// The newest version of the peer protocol that it speaks, as of that boot.
+    #[serde(default)]
+    pub version: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +49,8 @@ pub enum RosterChange {
     Booted {
         node: NodeInfo,
         boot: u64,
+        #[serde(default)]
+        version: u32,
     },
     Decommission(NodeId),
     Recommission(NodeId),
@@ -133,11 +138,11 @@ impl Roster {
     pub fn apply(&mut self, change: RosterChange) -> Result<Option<NodeId>, RosterError> {
         match change {
             RosterChange::Admit(info) => self.admit(info),
-            RosterChange::Booted { node, boot } => {
+            RosterChange::Booted { node, boot, version } => {
                 let record = self.member(node.id)?;
                 let ended = (boot > record.boot).then_some(node.id);
                 if ended.is_some() {
-                    (record.info, record.boot) = (node, boot);
+                    (record.info, record.boot, record.version) = (node, boot, version);
                 }
                 Ok(ended)
             }
@@ -212,7 +217,10 @@ impl Roster {
         if let Some(old) = replaced {
             self.member(old)?.status = NodeStatus::Replaced;
         }
-        self.nodes.insert(info.id, NodeRecord { info, status: NodeStatus::Active, boot: 0, zone: None });
+        self.nodes.insert(
+            info.id,
+            NodeRecord { info, status: NodeStatus::Active, boot: 0, zone: None, version: 0 },
+        );
         Ok(replaced)
     }
 }

@@ -3,8 +3,8 @@
 use serde_json::{Map, Value};
 use warren_api::client::{Client, DeleteIf, Path};
 
-use crate::commands::Output;
 use crate::failure::{Failure, Status};
+use crate::output::Output;
 use crate::table::{tabbed, table};
 
 pub struct Context {

@@ -3,10 +3,11 @@
 mod backup;
 mod cli;
 mod commands;
+mod connection;
 mod context;
 mod convert;
 mod failure;
-mod recover;
+mod output;
 mod table;
 mod verbs;
 

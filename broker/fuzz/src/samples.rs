@@ -178,7 +178,7 @@ pub fn changes() -> Vec<Command> {
     let mut placement = METADATA.queue("/", "quorum").expect("it is declared").placement.clone();
     placement.revision += 1;
     let roster = [
-        RosterChange::Booted { node: node(1), boot: 2 },
+        RosterChange::Booted { node: node(1), boot: 2, version: 1 },
         RosterChange::SetZone(leaver, Some("a".into())),
         RosterChange::Spread,
         RosterChange::SpreadDone(1),

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{oneshot, watch};
-use warren_cluster::client::{Event, QueueReport, Request};
+use warren_cluster::client::QueueReport;
 pub use warren_cluster::{ChangeError, NodeState, Status};
 use warren_core::ids::{ClientId, Incarnation, QueueId};
 use warren_core::metadata::{Command, Metadata, MetadataError, Outcome};
@@ -246,13 +246,7 @@ impl Broker {
     }
 
     async fn ask_within(&self, queue: QueueId, op: Op, patience: Duration) -> Reply {
-        let mut client = self.client();
-        client.submit(Request { queue, op, ticket: Some(0) });
-        client.flush();
-        match tokio::time::timeout(patience, client.next()).await.ok().and_then(|mut events| events.pop()) {
-            Some(Event::Replied { reply, .. }) => reply,
-            _ => Reply::Refused(Refusal::Unavailable),
-        }
+        self.client().ask(queue, op, patience).await.0
     }
 
     /// Returns how many ready messages went with the queue. The queue itself checks the conditions,

@@ -67,8 +67,10 @@ pub struct Config {
     #[arg(long, env = "WARREN_LISTEN_HOST", default_value = "127.0.0.1", value_parser = host, value_name = "HOST")]
     pub listen_host: String,
 
-    /// The node's name in its cluster. An empty node replaces an unreachable member of the same name.
+    /// The node's name in its cluster. An empty node replaces an unreachable member of the same name
+    /// [default: warren@ and the host's name]
     #[arg(long, env = "WARREN_NODE_NAME", default_value_t = format!("warren@{}", system::host_name()), value_name = "NAME")]
+    #[arg(hide_default_value = true)]
     pub node_name: String,
 
     /// For AMQP clients. The default also listens on `[::1]`.
@@ -116,14 +118,6 @@ pub struct Config {
     /// How an empty node comes to belong to a cluster.
     #[arg(long, env = "WARREN_FOUNDING", value_enum, default_value_t = Founding::Auto)]
     pub founding: Founding,
-
-    /// A new cluster's administrator [default: guest, from loopback only]
-    #[arg(long, env = "WARREN_DEFAULT_USER", value_name = "NAME")]
-    pub default_user: Option<String>,
-
-    /// That administrator's password.
-    #[arg(long, env = "WARREN_DEFAULT_PASSWORD", hide_env_values = true, value_name = "PASSWORD")]
-    pub default_password: Option<String>,
 
     /// The users who may log in from loopback only, or `none` [default: a guest that no variable asked for]
     #[arg(long, env = "WARREN_LOOPBACK_USERS", value_name = "NAME,...")]
@@ -181,12 +175,12 @@ pub struct Config {
 
     /// What heavy publishers may have unconfirmed, together, while another vhost has a light one.
     #[arg(long, env = "WARREN_SHARED_WINDOW_BYTES", default_value_t = 32 << 10, value_name = "BYTES")]
-    #[arg(value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(16 << 10..))]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(16 << 10..))]
     pub shared_window_bytes: usize,
 
-    /// How many threads share the queues. The default is the number of CPUs that the node may use.
+    /// How many threads share the queues [default: the CPUs that the node may use, up to 64]
     #[arg(long, env = "WARREN_SHARDS", default_value_t = system::processors().min(64), value_name = "COUNT")]
-    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=256))]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=256), hide_default_value = true)]
     pub shards: usize,
 
     /// Purging a queue takes the permission configure, as well as read.
@@ -261,7 +255,7 @@ impl Config {
             !(self.tls.only && self.stream_advertised_port.is_some()),
             "WARREN_STREAM_ADVERTISED_PORT has no effect with WARREN_TLS_ONLY: use WARREN_STREAM_ADVERTISED_TLS_PORT"
         );
-        ensure!(self.default_password.as_deref() != Some(""), "WARREN_DEFAULT_PASSWORD is empty");
+        ensure!(self.first_boot.default_password.as_deref() != Some(""), "WARREN_DEFAULT_PASSWORD is empty");
         ensure!(
             (0.0..=1.0).contains(&self.memory_alarm_ratio),
             "WARREN_MEMORY_ALARM_RATIO must be from 0 to 1"

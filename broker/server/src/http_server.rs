@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::Bytes;
 use axum::extract::ConnectInfo;
 use axum::http::{Request, StatusCode};
 use hyper::server::conn::http1;
@@ -95,6 +96,19 @@ impl Drop for Seat {
     fn drop(&mut self) {
         self.keep();
     }
+}
+
+/// A body that keeps its claim on some limit until the last reference to it is gone.
+pub fn counted(body: impl AsRef<[u8]> + Send + 'static, claim: impl Send + 'static) -> Bytes {
+    struct Counted<B, C>(B, C);
+
+    impl<B: AsRef<[u8]>, C> AsRef<[u8]> for Counted<B, C> {
+        fn as_ref(&self) -> &[u8] {
+            self.0.as_ref()
+        }
+    }
+
+    Bytes::from_owner(Counted(body, claim))
 }
 
 pub async fn serve(mut entrance: Entrance, router: Router) {

@@ -16,6 +16,7 @@ mod entrance;
 mod front;
 mod http;
 mod http_server;
+mod json_tables;
 mod lifecycle;
 mod links;
 mod listener;

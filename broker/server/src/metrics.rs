@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
@@ -20,6 +19,7 @@ use tokio::time::timeout;
 
 use self::queues::Queues;
 use crate::broker::Broker;
+use crate::http_server::counted;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// After this a scrape goes without the queues' figures, so that a stalled shard hides nothing else.
@@ -32,17 +32,6 @@ struct Scrapes {
     /// Nobody logs in to scrape, so the shards serve one at a time.
     survey: Semaphore,
     detailed: Arc<Semaphore>,
-}
-
-struct Counted {
-    text: String,
-    _turn: Option<OwnedSemaphorePermit>,
-}
-
-impl AsRef<[u8]> for Counted {
-    fn as_ref(&self) -> &[u8] {
-        self.text.as_bytes()
-    }
 }
 
 pub fn router(broker: Broker) -> Router {
@@ -79,7 +68,7 @@ async fn scrape(scrapes: Arc<Scrapes>, turn: Option<OwnedSemaphorePermit>) -> Re
     }
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry).expect("a String accepts every write");
-    ([(CONTENT_TYPE, OPEN_METRICS)], Bytes::from_owner(Counted { text, _turn: turn })).into_response()
+    ([(CONTENT_TYPE, OPEN_METRICS)], counted(text, turn)).into_response()
 }
 
 /// The library writes a label's value as it is given.

@@ -11,7 +11,7 @@ use warren_cluster::{
 use warren_core::access::PasswordHash;
 use warren_core::ids::{Millis, NodeId, QueueId};
 use warren_core::metadata::{Command, Metadata};
-use warren_storage::segment::Job;
+use warren_storage::job::Job;
 use warren_storage::{MemoryDisk, Result};
 
 use crate::client::Client;

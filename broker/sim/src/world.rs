@@ -9,7 +9,7 @@ use warren_core::codec;
 use warren_core::ids::{Incarnation, Millis, NodeId, QueueId};
 use warren_core::metadata::Metadata;
 use warren_core::roster::Site;
-use warren_storage::segment::Job;
+use warren_storage::job::Job;
 use warren_storage::{MemoryDisk, StorageError};
 
 use crate::agreement::Agreement;

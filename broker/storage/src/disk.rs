@@ -9,6 +9,9 @@ use rustix::buffer::spare_capacity;
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::{Errno, pread, retry_on_intr};
 
+use crate::Result;
+use crate::error::Doing;
+
 const ZEROS: u64 = 256 << 10;
 const UNCHECKED_READ: usize = 1 << 20;
 
@@ -33,6 +36,21 @@ pub trait Disk: Send + Sync {
         let mut file = self.open(name)?;
         write_zeros(&mut *file, self.size(name)?, size)
     }
+}
+
+/// The file need not exist.
+pub(crate) fn remove(disk: &dyn Disk, name: &str) -> Result<()> {
+    match disk.remove(name) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.doing("remove", name),
+    }
+}
+
+/// Writes and syncs all of a file that is to get its real name later. Errors speak of `name`.
+pub(crate) fn write_draft(disk: &dyn Disk, draft: &str, name: &str, bytes: &[u8]) -> Result<()> {
+    let mut file = disk.open(draft).doing("write", name)?;
+    file.resize(bytes.len() as u64).and_then(|()| file.write(0, bytes)).doing("write", name)?;
+    file.sync().syncing(name)
 }
 
 fn write_zeros(file: &mut dyn File, start: u64, end: u64) -> io::Result<()> {

@@ -1,5 +1,7 @@
 use std::io;
 
+use warren_core::codec::DecodeError;
+
 pub type Result<T> = std::result::Result<T, StorageError>;
 
 #[derive(Debug, thiserror::Error)]
@@ -13,6 +15,11 @@ pub enum StorageError {
     Damaged { file: String, detail: String },
     #[error("'{file}' has format version {found}, and this build reads up to {known}: run a newer Warren")]
     NewerFormat { file: String, found: u32, known: u32 },
+    /// Not damage: salvage would have nothing to repair, and could only throw it away.
+    #[error(
+        "'{file}' has a record that passes its checksum and that this build does not know ({cause}): run a newer Warren"
+    )]
+    UnknownRecord { file: String, cause: DecodeError },
     #[error("a salvage broke off: run `warren salvage` again to finish it")]
     UnfinishedSalvage,
 }
@@ -20,6 +27,10 @@ pub enum StorageError {
 impl StorageError {
     pub fn damaged(file: impl ToString, detail: impl ToString) -> Self {
         Self::Damaged { file: file.to_string(), detail: detail.to_string() }
+    }
+
+    pub fn unknown(file: impl ToString, cause: DecodeError) -> Self {
+        Self::UnknownRecord { file: file.to_string(), cause }
     }
 
     /// Whether the same write may succeed once the disk has room.

@@ -1,6 +1,8 @@
 //! The start of every file: `magic [u8; 8], version u32, fields, CRC-32 u32`, little-endian.
 
 use bytes::{Buf, BufMut};
+use serde::de::DeserializeOwned;
+use warren_core::codec;
 
 use crate::error::Doing;
 use crate::{Disk, Result, StorageError};
@@ -40,6 +42,12 @@ impl Format {
             bytes.get(..Self::OVERHEAD + length).ok_or_else(|| damaged("its header is cut short"))?;
         let covered = checked(header).ok_or_else(|| damaged("its header fails its checksum"))?;
         Ok(&covered[covered.len() - length..])
+    }
+
+    /// Of a file that is only a header, with one encoded value for its fields.
+    pub fn value<T: DeserializeOwned>(&self, file: &str, bytes: &[u8]) -> Result<T> {
+        let fields = self.fields(file, bytes, bytes.len().saturating_sub(Self::OVERHEAD))?;
+        codec::decode(fields).map_err(|error| StorageError::damaged(file, error))
     }
 
     /// Checks a header that has no fields.

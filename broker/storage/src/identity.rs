@@ -4,9 +4,10 @@ use serde::{Deserialize, Serialize};
 use warren_core::codec;
 use warren_core::ids::Incarnation;
 
+use crate::disk::write_draft;
 use crate::error::Doing;
 use crate::format::Format;
-use crate::{Disk, Result, StorageError, reserve, wal};
+use crate::{Disk, Result, reserve, wal};
 
 pub const FILE: &str = "identity";
 const DRAFT: &str = "identity.new";
@@ -23,17 +24,13 @@ pub fn read(disk: &dyn Disk) -> Result<Option<Incarnation>> {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
         bytes => bytes.doing("read", FILE)?,
     };
-    let fields = FORMAT.fields(FILE, &bytes, bytes.len().saturating_sub(Format::OVERHEAD))?;
-    let identity: Identity = codec::decode(fields).map_err(|error| StorageError::damaged(FILE, error))?;
-    Ok(Some(identity.latest))
+    Ok(Some(FORMAT.value::<Identity>(FILE, &bytes)?.latest))
 }
 
 pub fn write(disk: &dyn Disk, latest: Incarnation) -> Result<()> {
     let bytes = FORMAT.header(&codec::encode(&Identity { latest }));
     let replace = || {
-        let mut draft = disk.open(DRAFT).doing("write", FILE)?;
-        draft.resize(bytes.len() as u64).and_then(|()| draft.write(0, &bytes)).doing("write", FILE)?;
-        draft.sync().syncing(FILE)?;
+        write_draft(disk, DRAFT, FILE, &bytes)?;
         disk.rename(DRAFT, FILE).doing("write", FILE)
     };
     // A node must start on a full disk, for its consumers to make room.

@@ -8,6 +8,7 @@ mod disk;
 mod error;
 mod format;
 pub mod identity;
+pub mod job;
 mod memory;
 mod pieces;
 pub mod reserve;

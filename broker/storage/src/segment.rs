@@ -16,8 +16,7 @@ use warren_core::queue::{Facts, MessageId};
 
 use crate::error::Doing;
 use crate::format::{Format, checked};
-use crate::stream::{Extension, FileId, LogId};
-use crate::{Disk, Result, StorageError, pieces, reserve};
+use crate::{Disk, Result, StorageError, pieces};
 
 const FORMAT: Format = Format { magic: b"WARRENSG", version: 1 };
 const SLOT: usize = 44;
@@ -54,110 +53,16 @@ pub struct Stored {
     pub message: Message,
 }
 
-/// Work for the thread that writes segments.
-#[derive(Debug)]
-pub enum Job {
-    Write {
-        segment: SegmentId,
-        messages: Vec<Stored>,
-    },
-    Remove(Vec<SegmentId>),
-    Extend(Extension),
-    RemoveStream(Vec<FileId>),
-    /// The job may draw on the reserve.
-    Urgent(Box<Job>),
-}
-
-/// What a job writes to.
-#[derive(Clone, Copy, Debug)]
-pub enum Target {
-    Segment(SegmentId),
-    Chunks(LogId),
-}
-
-/// What a job has made safe on disk.
-#[derive(Clone, Copy, Debug)]
-pub enum Written {
-    Segment(SegmentId),
-    Chunks(LogId),
-    /// Nothing: the files are as they were before.
-    NoRoom(Target),
-}
-
-impl Job {
-    /// Run jobs in the order that they were made.
-    pub fn run(self, disk: &dyn Disk) -> Result<Option<Written>> {
-        let result = match &self {
-            Self::Urgent(job) if reserve::can_spare(disk, job.size())? => {
-                reserve::drawing_on(disk, reserve::FILE, job.size(), || job.attempt(disk))
-            }
-            job => job.attempt(disk),
-        };
-        match (result, self.target()) {
-            (Err(error), Some(target)) if error.is_no_room() => Ok(Some(Written::NoRoom(target))),
-            (result, target) => result.map(|()| {
-                target.map(|target| match target {
-                    Target::Segment(segment) => Written::Segment(segment),
-                    Target::Chunks(log) => Written::Chunks(log),
-                })
-            }),
-        }
-    }
-
-    fn target(&self) -> Option<Target> {
-        match self {
-            Self::Write { segment, .. } => Some(Target::Segment(*segment)),
-            Self::Extend(extension) => Some(Target::Chunks(extension.log())),
-            Self::Remove(_) | Self::RemoveStream(_) => None,
-            Self::Urgent(job) => job.target(),
-        }
-    }
-
-    fn size(&self) -> u64 {
-        match self {
-            Self::Write { messages, .. } => {
-                messages.iter().map(|stored| (SLOT + stored.message.as_bytes().len()) as u64).sum()
-            }
-            Self::Extend(extension) => extension.size(),
-            Self::Remove(_) | Self::RemoveStream(_) => 0,
-            Self::Urgent(job) => job.size(),
-        }
-    }
-
-    /// A write that finds no room gives back what it took.
-    pub fn attempt(&self, disk: &dyn Disk) -> Result<()> {
-        match self {
-            Self::Write { segment, messages } => {
-                let name = segment.to_string();
-                match write(disk, &name, messages) {
-                    Err(error) if error.is_no_room() => remove(disk, &name).and(Err(error)),
-                    result => result,
-                }
-            }
-            Self::Extend(extension) => match extension.write(disk) {
-                Err(error) if error.is_no_room() => extension.undo(disk).and(Err(error)),
-                result => result,
-            },
-            Self::Remove(segments) => segments.iter().try_for_each(|it| remove(disk, &it.to_string())),
-            Self::RemoveStream(files) => files.iter().try_for_each(|it| it.remove(disk)),
-            Self::Urgent(job) => job.attempt(disk),
-        }
-    }
-}
-
-/// The file need not exist.
-pub(crate) fn remove(disk: &dyn Disk, name: &str) -> Result<()> {
-    match disk.remove(name) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
-        removed => removed.doing("remove", name),
-    }
-}
-
 pub fn list(disk: &dyn Disk) -> Result<Vec<SegmentId>> {
     Ok(disk.list().doing("list", ".")?.iter().filter_map(|name| SegmentId::from_name(name)).collect())
 }
 
-fn write(disk: &dyn Disk, name: &str, messages: &[Stored]) -> Result<()> {
+/// What the messages take in a segment.
+pub(crate) fn size_of(messages: &[Stored]) -> u64 {
+    messages.iter().map(|stored| (SLOT + stored.message.as_bytes().len()) as u64).sum()
+}
+
+pub(crate) fn write(disk: &dyn Disk, name: &str, messages: &[Stored]) -> Result<()> {
     let mut buffer = FORMAT.header(&[]);
     let mut offset = (buffer.len() + messages.len() * SLOT) as u64;
     for Stored { id, facts, message } in messages {

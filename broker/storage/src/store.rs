@@ -16,8 +16,9 @@ use serde::{Deserialize, Serialize};
 use warren_core::message::Message;
 use warren_core::queue::{Facts, LiveSet, MessageId, MessageStore};
 
+use crate::job::Job;
 use crate::salvage::damage_in;
-use crate::segment::{Job, Page, SegmentId, Stored};
+use crate::segment::{Page, SegmentId, Stored};
 use crate::{Disk, Result, StorageError};
 use residents::{Residents, weight};
 

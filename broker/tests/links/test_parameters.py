@@ -130,7 +130,7 @@ def test_a_policymaker_has_only_its_own_rights(vhost, api, client):
 
 
 def test_link_hosts_confine_a_vhost(vhost, api, far):
-    path, here, other = f"vhosts/{vhost}/link-hosts", local(vhost), vhost.sibling()
+    path, here, other = f"warren/vhosts/{vhost}/link-hosts", local(vhost), vhost.sibling()
     assert api.status("PUT", path, {"hosts": ["amqp://a"]}) == 400
     api.put(path, {"hosts": []})
     assert api.get(f"vhosts/{vhost}")["warren_link_hosts"] == []
@@ -222,7 +222,7 @@ def test_a_backup_keeps_passwords_hosts_and_what_has_finished(far, tmp_path):
     with ExitStack() as stack:
         old, new = (stack.enter_context(lone_node(tmp_path / name)) for name in ("old", "new"))
         home = Vhost([old], stack)
-        home.api.put(f"vhosts/{home}/link-hosts", {"hosts": ["127.0.0.1"]})
+        home.api.put(f"warren/vhosts/{home}/link-hosts", {"hosts": ["127.0.0.1"]})
         set_shovel(home, remote(far), local(home))
         once = shovel_value(local(home), local(home), src_delete_after=0)
         assert home.api.status("PUT", f"parameters/shovel/{home}/once", once, x_warren_owner="ns/once") == 201

@@ -238,6 +238,19 @@ mod tests {
         assert!(connect(ClusterKey::new("other").client(Service::Peer), server.server()).is_err());
     }
 
+    /// Nodes and operators of every version must derive the same. The values are from Python and OpenSSL.
+    #[test]
+    fn what_follows_from_a_secret_never_changes() {
+        let key = ClusterKey::new("secret");
+        let names: Vec<_> = key.protocols().map(|(_, name)| String::from_utf8(name).unwrap()).collect();
+        assert_eq!(
+            names,
+            ["peer", "http", "amqp"].map(|it| format!("warren-{it}/cef8511d00b11e3e1da36b244d81ea64"))
+        );
+        let public: String = key.key.cert[0][12..].iter().map(|byte| format!("{byte:02x}")).collect();
+        assert_eq!(public, "3dec4414c07fa542f9315e4e9ccd897e57a2c0062a8381a8401eccc9773790df");
+    }
+
     /// The tag and the public key are no secrets from someone who has watched or met a node.
     #[test]
     fn each_end_must_hold_the_private_key() {

@@ -38,14 +38,11 @@
   - apiGroups: [""]
     resources: [services, secrets]
     verbs: [get, list, watch, create, patch]
-  # To restart pods one at a time, to grow claims, and to remove the claim of a node that has left.
+  # To restart pods one at a time, to grow claims, and to remove the claim of a node that has left. Patching a
+  # pod makes the kubelet mount a renewed certificate at once.
   - apiGroups: [""]
     resources: [pods, persistentvolumeclaims]
     verbs: [list, watch, patch, delete]
-  # An annotation makes the kubelet mount a renewed certificate at once.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [patch]
   # To see that a namespace is being deleted.
   - apiGroups: [""]
     resources: [namespaces]

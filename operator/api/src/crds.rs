@@ -131,27 +131,9 @@ fn only_classic_becomes_quorum() -> ValidationRule {
     }
 }
 
-/// Lifted while the cluster is Stalled, so that a size which the StorageClass refused can be taken back.
-fn storage_only_grows() -> ValidationRule {
+/// Lifted while the resource is Stalled, so that a change which was refused later on can be taken back.
+fn unless_stalled(field: &str, rule: &str, message: &str) -> ValidationRule {
     ValidationRule {
-        rule: "!quantity(string(self.spec.persistence.storage))\
-               .isLessThan(quantity(string(oldSelf.spec.persistence.storage))) \
-               || (has(oldSelf.status.conditions) \
-               && oldSelf.status.conditions.exists(c, c.type == 'Stalled' && c.status == 'True'))"
-            .to_owned(),
-        message: Some("cannot shrink: Kubernetes only expands volumes".to_owned()),
-        field_path: Some(".spec.persistence.storage".to_owned()),
-        ..ValidationRule::default()
-    }
-}
-
-/// Lifted while the resource is Stalled, so that a change which the broker refused can be taken back. The
-/// broker then still refuses to drop or move a partition that exists.
-fn partitions_only_grow() -> [ValidationRule; 2] {
-    let count =
-        |of: &str| format!("(has({of}.spec.partitions) ? {of}.spec.partitions : {DEFAULT_PARTITIONS})");
-    let keys = |of: &str| format!("({of}.spec.routingKeys.join(',') + ',')");
-    let unless_stalled = |field: &str, rule: String, message: &str| ValidationRule {
         rule: format!(
             "({rule}) || (has(oldSelf.status.conditions) \
              && oldSelf.status.conditions.exists(c, c.type == 'Stalled' && c.status == 'True'))"
@@ -159,16 +141,32 @@ fn partitions_only_grow() -> [ValidationRule; 2] {
         message: Some(message.to_owned()),
         field_path: Some(format!(".spec.{field}")),
         ..ValidationRule::default()
-    };
+    }
+}
+
+fn storage_only_grows() -> ValidationRule {
+    unless_stalled(
+        "persistence.storage",
+        "!quantity(string(self.spec.persistence.storage))\
+         .isLessThan(quantity(string(oldSelf.spec.persistence.storage)))",
+        "cannot shrink: Kubernetes only expands volumes",
+    )
+}
+
+/// When these are lifted, the broker still refuses to drop or move a partition that exists.
+fn partitions_only_grow() -> [ValidationRule; 2] {
+    let count =
+        |of: &str| format!("(has({of}.spec.partitions) ? {of}.spec.partitions : {DEFAULT_PARTITIONS})");
+    let keys = |of: &str| format!("({of}.spec.routingKeys.join(',') + ',')");
     [
         unless_stalled(
             "partitions",
-            format!("has(self.spec.routingKeys) || {} >= {}", count("self"), count("oldSelf")),
+            &format!("has(self.spec.routingKeys) || {} >= {}", count("self"), count("oldSelf")),
             "cannot shrink: the messages of the removed partitions would be lost",
         ),
         unless_stalled(
             "routingKeys",
-            format!(
+            &format!(
                 "has(self.spec.routingKeys) == has(oldSelf.spec.routingKeys) \
                  && (!has(self.spec.routingKeys) || {}.startsWith({}))",
                 keys("self"),
@@ -234,8 +232,7 @@ fn tidy(schema: &mut JSONSchemaProps) {
     }
 }
 
-/// The API server does not enforce integer formats, and one resource that the operator cannot
-/// parse would fail its list of all of them.
+/// The API server does not enforce integer formats, and would accept what the operator cannot parse.
 fn bound_integer(schema: &mut JSONSchemaProps) {
     let limit = match schema.format.as_deref() {
         Some("int32") => f64::from(i32::MAX),

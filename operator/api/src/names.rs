@@ -8,6 +8,11 @@ pub const HTTP_PORT: u16 = 15672;
 pub const METRICS_PORT: u16 = 15692;
 pub const CLUSTER_PORT: u16 = 25672;
 
+pub const AMQP_TLS_PORT: u16 = 5671;
+pub const STREAM_TLS_PORT: u16 = 5551;
+pub const HTTP_TLS_PORT: u16 = 15671;
+pub const METRICS_TLS_PORT: u16 = 15691;
+
 /// The key of the shared secret in [`ClusterNames::cluster_secret`].
 pub const CLUSTER_SECRET_KEY: &str = "secret";
 

@@ -23,10 +23,12 @@ pub struct ClusterReference {
     #[schemars(transform = object_name)]
     pub name: Option<String>,
     /// The namespace of the RabbitCluster or Secret; by default this resource's own. One in another
-    /// namespace must list this one in its annotation `warrenmq.io/topology-allowed-namespaces`.
+    /// namespace must list this one in its annotation `warrenmq.io/topology-allowed-namespaces`, unless a
+    /// Tenant of that cluster names it.
     #[schemars(length(max = 63), pattern("^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub namespace: Option<String>,
-    /// A Secret with the keys `uri` (a Warren broker's management URL), `username` and `password`.
+    /// A Secret with the keys `uri` (a Warren broker's management URL), `username` and `password`, and
+    /// optionally the `ca.crt` that verifies an `https://` URL.
     pub connection_secret: Option<LocalReference>,
 }
 

@@ -27,7 +27,7 @@ pub struct ExchangeSpec {
     #[serde(default = "root_vhost")]
     #[schemars(transform = broker_name, transform = immutable)]
     pub vhost: String,
-    /// How messages are routed: direct, fanout, topic or headers. Immutable.
+    /// How messages are routed: direct, fanout, topic, headers or x-consistent-hash. Immutable.
     #[serde(default = "direct", rename = "type")]
     #[schemars(length(max = 255), transform = immutable, transform = rule(
         "self in ['direct', 'fanout', 'topic', 'headers'] || self.startsWith('x-')",

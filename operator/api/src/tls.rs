@@ -3,13 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::schema::rule;
-use crate::{AMQP_PORT, HTTP_PORT, RabbitCluster, STREAM_PORT};
-
-pub const AMQP_TLS_PORT: u16 = 5671;
-pub const STREAM_TLS_PORT: u16 = 5551;
-pub const HTTP_TLS_PORT: u16 = 15671;
-pub const METRICS_TLS_PORT: u16 = 15691;
+use crate::schema::{object_name, rule};
+use crate::{AMQP_PORT, AMQP_TLS_PORT, RabbitCluster, STREAM_PORT, STREAM_TLS_PORT};
 
 /// The condition that is true from shortly before the certificate expires.
 pub const CERTIFICATE_EXPIRING: &str = "CertificateExpiring";
@@ -30,11 +25,11 @@ pub struct TlsSettings {
     /// A Secret with `tls.crt` and `tls.key`, and optionally the `ca.crt` that clients should trust. It
     /// opens the TLS ports. A change inside the Secret restarts no pod and closes no connection.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 253), pattern(r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    #[schemars(transform = object_name)]
     pub secret_name: Option<String>,
     /// A Secret whose `ca.crt` verifies the certificates that AMQP and stream clients bring.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 253), pattern(r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    #[schemars(transform = object_name)]
     pub ca_secret_name: Option<String>,
     /// Closes every port that is not encrypted.
     #[serde(default, rename = "disableNonTLSListeners")]
@@ -65,7 +60,6 @@ pub struct ClientAccess {
     pub tls: bool,
     pub amqp_port: u16,
     pub stream_port: u16,
-    pub management_port: u16,
     pub ca: Option<String>,
 }
 
@@ -87,12 +81,10 @@ impl RabbitCluster {
 
     pub fn client_access(&self) -> ClientAccess {
         let tls = self.tls().is_some();
-        let (amqp_port, stream_port, management_port) = match tls {
-            true => (AMQP_TLS_PORT, STREAM_TLS_PORT, HTTP_TLS_PORT),
-            false => (AMQP_PORT, STREAM_PORT, HTTP_PORT),
-        };
+        let (amqp_port, stream_port) =
+            if tls { (AMQP_TLS_PORT, STREAM_TLS_PORT) } else { (AMQP_PORT, STREAM_PORT) };
         let status = self.status.as_ref().and_then(|status| status.details.tls.as_ref());
         let ca = status.filter(|_| tls).and_then(|status| status.ca_certificate.clone());
-        ClientAccess { host: self.names().host(), tls, amqp_port, stream_port, management_port, ca }
+        ClientAccess { host: self.names().host(), tls, amqp_port, stream_port, ca }
     }
 }

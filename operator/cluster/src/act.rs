@@ -54,7 +54,6 @@ pub async fn take(
             for ordinal in &ordinals {
                 known(seen.nodes.get(ordinal))?.found(known(seen.observed.founding.as_ref())?).await?;
             }
-
             ("Founding", format!("told {} to found the cluster", pods(&ordinals)))
         }
         Step::Join { ordinals, peers } => {

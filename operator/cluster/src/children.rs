@@ -3,8 +3,8 @@
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
-use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use warren_operator_api::{ClientAccess, ClusterNames, RabbitCluster, setting};
 use warren_operator_common::status::Report;
@@ -14,12 +14,6 @@ use crate::tls::Certificate;
 use crate::{Context, Failure, additional_config, objects, observe, overrides, plan, secrets, volumes};
 
 const UNSUPPORTED_ANNOTATIONS: [&str; 2] = ["operator-connection-uri", "legacy-startup-probe"];
-
-impl Context {
-    pub fn api<K: Object>(&self, names: &ClusterNames) -> Api<K> {
-        Api::namespaced(self.client.clone(), &names.namespace)
-    }
-}
 
 /// Leaves the number of pods as it is: that is for the plan to change. Returns what keeps the volumes from
 /// having their size, which must hold up nothing else.

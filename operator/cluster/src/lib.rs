@@ -2,11 +2,13 @@
 //!
 //! A reconcile applies the cluster's children (`children`, built by `objects`), reads pods, claims
 //! and nodes (`observe`), chooses one step with a pure function (`plan`), takes it (`act`) and writes
-//! status. Nothing that it decides on is kept in memory, so it may be killed between any two writes.
+//! status (`describe`). Nothing that it decides on is kept in memory, so it may be killed between any
+//! two writes.
 
 mod act;
 mod additional_config;
 mod children;
+mod describe;
 mod environment;
 mod objects;
 mod observe;
@@ -32,9 +34,9 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Secret, Service};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::runtime::reflector::ObjectRef;
 use kube::runtime::watcher;
-use kube::{Client, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 use warren_api::client::Pool;
-use warren_operator_api::RabbitCluster;
+use warren_operator_api::{ClusterNames, RabbitCluster};
 use warren_operator_common::controller::{self, Memory};
 use warren_operator_common::status::Report;
 use warren_operator_common::watch::Scope;
@@ -50,6 +52,12 @@ struct Context {
     missing: Memory<(u32, Instant)>,
     /// By name, the zone of each Kubernetes node.
     zones: Memory<Option<String>>,
+}
+
+impl Context {
+    fn api<K: Object>(&self, names: &ClusterNames) -> Api<K> {
+        Api::namespaced(self.client.clone(), &names.namespace)
+    }
 }
 
 /// Why a reconcile could not get as far as it meant to.

@@ -175,7 +175,7 @@ fn pod_template(cluster: &RabbitCluster, image: &str) -> Value {
         pod["affinity"] = json!(affinity);
     }
     let mut settings = vec![pod.clone(), json!(image), json!(spec.resources), json!(spread)];
-    // Only when set, so that the digests of clusters from before this field stay as they are.
+    // The rest count only when set. So must any new setting, or upgrading the operator would restart every pod.
     if spec.stream != StreamSettings::default() {
         settings.push(json!(spec.stream));
     }
@@ -288,6 +288,17 @@ mod tests {
     fn the_settings_digest_is_stable() {
         // If this changes, upgrading the operator restarts every broker.
         assert_eq!(template(json!({}))["metadata"]["annotations"][SETTINGS_ANNOTATION], "5fa46ada4e2f9e77");
+        let everything = template(json!({
+            "image": "warren:2",
+            "imagePullSecrets": [{ "name": "registry" }],
+            "resources": { "limits": { "cpu": 1 } },
+            "tolerations": [{ "key": "brokers" }],
+            "affinity": { "podAntiAffinity": {} },
+            "tls": { "secretName": "mq-tls", "caSecretName": "mq-ca" },
+            "stream": { "advertisedHost": "{pod}.example.com", "advertisedPort": "3155{ordinal}" },
+            "rabbitmq": { "additionalConfig": "heartbeat = 5" },
+        }));
+        assert_eq!(everything["metadata"]["annotations"][SETTINGS_ANNOTATION], "117099d65785587f");
     }
 
     #[test]

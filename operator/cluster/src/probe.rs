@@ -12,8 +12,8 @@ use warren_operator_api::{CLUSTER_PORT, CLUSTER_SECRET_KEY, ClusterNames, Rabbit
 use warren_operator_common::secrets::required;
 use warren_operator_common::status::Report;
 
-use crate::Failure;
 use crate::round_trip::{self, Login};
+use crate::{Failure, additional_config};
 
 /// A vhost of its own keeps users' policies and consumers away from the test. It lasts only as long.
 const VHOST: &str = "warren-operator-probe";
@@ -32,7 +32,10 @@ pub async fn verify(
         password: required(default_user, "password")?,
     };
     let broker = member.clone().owned_by(format!("RabbitCluster {}/{}", names.namespace, names.name));
-    declare_administrator(&broker, &login).await.map_err(|error| administrator_failure(names, error))?;
+    let config = additional_config::read(cluster)?;
+    declare_administrator(&broker, &login, config.default_vhost())
+        .await
+        .map_err(|error| administrator_failure(names, error))?;
     let outcome = test(cluster, &broker, cluster_secret, &login).await;
     let removed = broker.delete(&Path::vhost(VHOST), DeleteIf::default()).await;
     outcome?;
@@ -53,16 +56,17 @@ fn everything() -> Permissions {
     Permissions { configure: ".*".to_owned(), write: ".*".to_owned(), read: ".*".to_owned() }
 }
 
-/// Nodes read the Secret only at founding, so later changes to it reach the broker here.
-async fn declare_administrator(broker: &Client, login: &Login<'_>) -> Result<(), client::Error> {
+/// Nodes read the Secret only at founding, so later changes to it reach the broker here. A new name gets
+/// `vhost`, which the Secret's connection string names.
+async fn declare_administrator(broker: &Client, login: &Login<'_>, vhost: &str) -> Result<(), client::Error> {
     let settings = UserSettings {
         warren_password_overlap_seconds: 0,
         password: Password::Plain { password: login.password.to_owned() },
         tags: vec!["administrator".to_owned()],
     };
     let written = broker.put(&Path::user(login.username), &settings).await?;
-    if written == client::Written::Created && broker.exists(&Path::vhost("/")).await? {
-        let path = Path::permissions("/", login.username);
+    if written == client::Written::Created && broker.exists(&Path::vhost(vhost)).await? {
+        let path = Path::permissions(vhost, login.username);
         broker.put(&path, &everything()).await?;
         broker.release(&path).await?;
     }

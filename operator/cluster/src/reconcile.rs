@@ -4,16 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::ResourceExt;
-use warren_operator_api::{
-    ALL_REPLICAS_READY, CLUSTER_AVAILABLE, ClusterDetails, ClusterStatus, DefaultUser, LocalReference,
-    RabbitCluster, SecretReference, ServiceReference, setting,
-};
+use warren_operator_api::{RabbitCluster, setting};
 use warren_operator_common::controller::Next;
-use warren_operator_common::status::{self, Phase, Report, add_condition};
+use warren_operator_common::status::{self, Phase, Report};
 use warren_operator_common::{Object, lost_race};
 
-use crate::observe::{self, Snapshot};
-use crate::{Context, Failure, act, additional_config, children, objects, plan, tls};
+use crate::tls::Certificate;
+use crate::{Context, Failure, act, additional_config, children, describe, observe, plan, tls};
 
 /// Kubernetes reports changes to pods, but progress inside the broker has to be asked for.
 const WHILE_WORKING: Duration = Duration::from_secs(1);
@@ -26,16 +23,8 @@ pub async fn reconcile(cluster: Arc<RabbitCluster>, context: Arc<Context>) -> ku
     // There is no finalizer: children go with their owner, and Secrets and claims stay.
     let Some(cluster) = cluster.filter(|cluster| !cluster.is_terminating()) else { return Ok(Next::Never) };
 
-    let mut certificate = None;
-    let prepared = if setting(cluster.labels(), "pauseReconciliation") == Some("true") {
-        Err(Report::stopped("Paused", "the label pauseReconciliation keeps the operator from acting").into())
-    } else {
-        async {
-            certificate = tls::read(&context, &cluster).await?;
-            children::ensure(&context, &cluster, certificate.as_ref()).await
-        }
-        .await
-    };
+    let (certificate, prepared) = prepare(&context, &cluster).await;
+    // A cluster that may take no step is observed all the same, for its status.
     let (seen, outcome) = match (observe::snapshot(&context, &cluster).await, prepared) {
         (Ok(mut seen), Ok(volumes)) => {
             seen.observed.volumes = volumes;
@@ -60,96 +49,28 @@ pub async fn reconcile(cluster: Arc<RabbitCluster>, context: Arc<Context>) -> ku
         Err(failure) => Report::reconciling("Retrying", failure.to_string()),
     };
     let previous = cluster.status.clone().unwrap_or_default();
-    let status = describe(&cluster, &previous, seen.as_ref(), certificate.as_ref(), report);
+    let status = describe::status(&cluster, &previous, seen.as_ref(), certificate.as_ref(), report);
     status::write(&context.client, &cluster, &previous, &status).await?;
     tls::warn_once(&context, &cluster, &previous, &status).await;
     additional_config::warn_once(&context, &cluster, &previous, &status).await;
     Ok(next)
 }
 
-fn describe(
+/// Reads the certificate and applies the children. Gives what [`children::ensure`] says of the volumes.
+async fn prepare(
+    context: &Context,
     cluster: &RabbitCluster,
-    previous: &ClusterStatus,
-    seen: Option<&Snapshot>,
-    certificate: Option<&tls::Certificate>,
-    report: Report,
-) -> ClusterStatus {
-    let mut details = seen.map_or_else(|| previous.details.clone(), |seen| details(&previous.details, seen));
-    if let Some(seen) = seen.filter(|_| report.phase == Phase::Ready) {
-        details.verified = Some(seen.fingerprint.clone());
+) -> (Option<Certificate>, Result<Option<Report>, Failure>) {
+    if setting(cluster.labels(), "pauseReconciliation") == Some("true") {
+        let paused =
+            Report::stopped("Paused", "the label pauseReconciliation keeps the operator from acting");
+        return (None, Err(paused.into()));
     }
-    if let Some(seen) = seen {
-        details.ignored_config = additional_config::ignored(cluster, seen.default_user.as_ref());
-    }
-    let (ready, desired) = (details.ready_replicas, cluster.spec.replicas);
-    let available =
-        seen.map_or(previous.is(CLUSTER_AVAILABLE), |seen| ready > 0 && seen.observed.led_view().is_some());
-    let report = match certificate {
-        Some(certificate) => certificate.qualify(report),
-        None => report,
-    };
-    let mut status = report.status(previous, cluster.metadata.generation, details);
-
-    let (reason, message) = if available {
-        ("AtLeastOneEndpointAvailable", "the cluster has a leader, and a pod serves clients")
-    } else {
-        ("NoEndpointsAvailable", "the cluster has no leader, or no pod serves clients")
-    };
-    add_condition(&mut status, previous, CLUSTER_AVAILABLE, available, reason, message);
-    let (all_ready, reason) = match desired {
-        0 => (false, "ScaledToZero"),
-        _ if ready == desired => (true, "AllPodsAreReady"),
-        _ => (false, "NotAllPodsReady"),
-    };
-    let message = format!("{ready} pods are ready, and {desired} are wanted");
-    add_condition(&mut status, previous, ALL_REPLICAS_READY, all_ready, reason, &message);
-    match certificate {
-        Some(certificate) => certificate.describe(&mut status, previous),
-        None if cluster.tls().is_some() => tls::describe_as_before(&mut status, previous),
-        None => status.details.tls = None,
-    }
-    status
-}
-
-fn details(previous: &ClusterDetails, seen: &Snapshot) -> ClusterDetails {
-    let observed = &seen.observed;
-    let names = &observed.names;
-    let members = observed.view.as_ref().map(|view| {
-        let mut members: Vec<String> = view.nodes.iter().map(|member| member.name.clone()).collect();
-        members.sort_by_key(|name| names.pod_ordinal(name));
-        members
-    });
-    let template = seen.stateful_set.as_ref().and_then(|set| set.spec.as_ref()?.template.spec.as_ref());
-    let secret = seen.default_user.as_ref().map(ResourceExt::name_any);
-    ClusterDetails {
-        replicas: observed.pods.len() as u32,
-        ready_replicas: observed.pods.values().filter(|pod| pod.serves()).count() as u32,
-        selector: Some(objects::selector_text(names)),
-        image: template
-            .and_then(|pod| pod.containers.first()?.image.clone())
-            .or_else(|| previous.image.clone()),
-        // Kept if the Secret is lost: topology resources take a cluster with no id to hold nothing of theirs.
-        cluster_id: observed
-            .founding
-            .as_ref()
-            .map(|found| &found.cluster_id)
-            .or(previous.cluster_id.as_ref())
-            .cloned(),
-        members: members.unwrap_or_else(|| previous.members.clone()),
-        binding: secret.clone().map(|name| LocalReference { name }),
-        default_user: secret.map(|name| DefaultUser {
-            secret_reference: SecretReference {
-                name,
-                namespace: names.namespace.clone(),
-                keys: ["username", "password"].map(|key| (key.to_owned(), key.to_owned())).into(),
-            },
-            service_reference: ServiceReference {
-                name: names.name.clone(),
-                namespace: names.namespace.clone(),
-            },
-        }),
-        tls: previous.tls.clone(),
-        ignored_config: previous.ignored_config.clone(),
-        verified: previous.verified.clone(),
+    match tls::read(context, cluster).await {
+        Ok(certificate) => {
+            let volumes = children::ensure(context, cluster, certificate.as_ref()).await;
+            (certificate, volumes)
+        }
+        Err(failure) => (None, Err(failure)),
     }
 }

@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 use warren_api::warren::Found;
 use warren_operator_api::{CLUSTER_SECRET_KEY, ClientAccess, ClusterNames};
-use warren_operator_common::secrets::{random_hex, required, text};
+use warren_operator_common::secrets::{amqp_uri, random_hex, required, text};
 use warren_operator_common::status::Report;
 
 use crate::Failure;
@@ -20,7 +19,6 @@ const FOUNDING_KEY: &str = "founding";
 /// The founding in a Secret that no node has been told of.
 const NOT_YET: &str = "none";
 const CA_KEY: &str = "ca.crt";
-const URL_RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 type Entries = BTreeMap<String, String>;
 
@@ -60,18 +58,15 @@ pub async fn ensure(
 }
 
 fn default_user(access: &ClientAccess, username: &str, password: &str, vhost: &str) -> Entries {
-    let escape = |text| utf8_percent_encode(text, URL_RESERVED);
     let ClientAccess { host, amqp_port, stream_port, ca, .. } = access;
-    let url =
-        format!("{}://{}:{}@{host}:{amqp_port}/", access.amqp_scheme(), escape(username), escape(password));
+    let uri = amqp_uri(access.amqp_scheme(), username, Some(password), host, Some(*amqp_port), vhost);
     [
         ("username", username),
         ("password", password),
         ("host", host),
         ("port", &amqp_port.to_string()),
         ("stream-port", &stream_port.to_string()),
-        // An empty path would name the vhost "" to clients that follow the URI specification.
-        ("connection_string", &format!("{url}{}", escape(vhost))),
+        ("connection_string", &uri),
         ("default_user.conf", &format!("default_user = {username}\ndefault_pass = {password}\n")),
         ("provider", "rabbitmq"),
         ("type", "rabbitmq"),

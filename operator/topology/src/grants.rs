@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kube::{Resource, ResourceExt};
+use kube::ResourceExt;
 use serde_json::Value;
 use warren_api::client::Path;
 use warren_operator_api::{STALLED, Tenant, User, Vhost, setting};
@@ -132,6 +132,16 @@ fn check_tags(user: &Value) -> Result<(), Report> {
     }
 }
 
+/// `/` has no owner at first. A listed namespace that adopted it would shut the others out, and could delete it.
+fn check_stays_shared(path: &[&str]) -> Result<(), Report> {
+    match path {
+        ["vhosts", "/"] => Err(forbidden(
+            "spec.name: vhost '/' is shared, and only the cluster's namespace may declare it".into(),
+        )),
+        _ => Ok(()),
+    }
+}
+
 /// The vhost that an object is in, and the account that it concerns.
 fn subjects<'a>(path: &[&'a str]) -> (Option<&'a str>, Option<&'a str>) {
     match *path {
@@ -192,6 +202,7 @@ impl Session<'_> {
             (Standing::Tenant(grants), _) => judge(grants, &self.id, kind, &path, body)?,
             (Standing::Listed { .. }, (None, user)) => check_tags(body).map(|()| user)?,
             (Standing::Listed { cluster_namespace, .. }, (Some(vhost), user)) => {
+                check_stays_shared(&path)?;
                 self.check_vhost_is_open(vhost, cluster_namespace).await.map(|()| user)?
             }
         };
@@ -202,9 +213,8 @@ impl Session<'_> {
         // Whatever its name, an account that was made in another way is not the namespace's to adopt or use.
         let (account, namespace) = (Target::user(user), &self.id.namespace);
         self.subscribe(&account.path);
-        let own = format!("{} {namespace}/", User::kind(&()));
         match Existing::at(&self.broker, &account.path).await? {
-            Some(found) if !found.owner().is_some_and(|owner| owner.starts_with(&own)) => {
+            Some(found) if !found.belongs_to::<User>(namespace) => {
                 Err(forbidden(format!("user '{user}' was not made by a User in namespace '{namespace}'"))
                     .into())
             }
@@ -215,7 +225,7 @@ impl Session<'_> {
     async fn check_vhost_is_open(&self, name: &str, cluster_namespace: &str) -> Result<(), Halt> {
         let vhost = Target::vhost(name);
         self.subscribe(&vhost.path);
-        let open = [&self.id.namespace, cluster_namespace].map(|it| format!("{} {it}/", Vhost::kind(&())));
+        let open = [self.id.namespace.as_str(), cluster_namespace].map(Id::prefix::<Vhost>);
         match Existing::at(&self.broker, &vhost.path).await?.as_ref().and_then(Existing::owner) {
             Some(owner) if !open.iter().any(|prefix| owner.starts_with(prefix)) => {
                 Err(forbidden(format!("vhost '{name}' belongs to {owner}")).into())
@@ -264,6 +274,17 @@ mod tests {
         check_listed("shop", Some(("warrenmq.io", "shopping,workshop,sh*")), false);
         check_listed("shop", Some(("warrenmq.io", "billing, shop")), true);
         check_listed("shop", Some(("rabbitmq.com", "*")), true);
+    }
+
+    #[test]
+    fn a_listed_namespace_may_use_the_root_vhost_but_not_own_it() {
+        let passes = |path: Path| {
+            check_stays_shared(&Vec::from_iter(path.segments().iter().map(String::as_str))).is_ok()
+        };
+        assert_eq!(
+            [Path::vhost("/"), Path::vhost("own"), Path::queue("/", "q")].map(passes),
+            [false, true, true]
+        );
     }
 
     #[test]

@@ -1,15 +1,17 @@
 //! What a topology kind supplies to the generic reconciler.
 
+use k8s_openapi::api::core::v1::Secret;
 use serde::Serialize;
 use serde_json::Value;
 use warren_api::client::{self, Client, DeleteIf, Path};
-use warren_operator_api::{Arguments, ClusterReference, DeletionPolicy, Status};
+use warren_operator_api::{Arguments, ClusterReference, DeletionPolicy, RabbitCluster, Status};
 use warren_operator_common::Object;
 use warren_operator_common::status::Report;
 
 use crate::Halt;
 use crate::link_hosts::LinkHosts;
 use crate::session::Session;
+use crate::wakeups::Id;
 
 /// The fields that every topology resource has.
 pub trait Topology: Object {
@@ -18,10 +20,22 @@ pub trait Topology: Object {
 
     fn reference(&self) -> &ClusterReference;
     fn status(&self) -> Option<&Status<Self::Details>>;
+
+    /// The RabbitCluster or connection Secret that leads to its broker.
+    fn source(&self) -> Id {
+        let reference = self.reference();
+        let namespace =
+            reference.namespace.as_deref().or(self.meta().namespace.as_deref()).unwrap_or_default();
+        match &reference.connection_secret {
+            Some(secret) => Id::new::<Secret>(namespace, &secret.name),
+            None => Id::new::<RabbitCluster>(namespace, reference.name.as_deref().unwrap_or_default()),
+        }
+    }
 }
 
 pub trait Kind: Topology {
-    /// Works out the broker object that the resource stands for. It may not change the broker.
+    /// Works out the broker object that the resource stands for. This runs before the namespace's rights are
+    /// checked, and also for a deletion, so it must add nothing to the broker.
     fn resolve(
         &self,
         session: &Session<'_>,
@@ -104,7 +118,7 @@ pub trait Kind: Topology {
         async { Ok(()) }
     }
 
-    /// The object that was last declared, for a kind whose object's name is not fixed by its spec.
+    /// The object that was last declared, for a kind whose `resolve` can fail or can name another.
     fn last_declared(&self) -> Option<Path> {
         None
     }
@@ -182,6 +196,11 @@ impl Existing {
 
     pub fn owner(&self) -> Option<&str> {
         self.fields["warren_owner"].as_str()
+    }
+
+    /// Whether its owner is a resource of this kind in this namespace.
+    pub fn belongs_to<K: Object>(&self, namespace: &str) -> bool {
+        self.owner().is_some_and(|owner| owner.starts_with(&Id::prefix::<K>(namespace)))
     }
 }
 

@@ -1,9 +1,13 @@
 //! Controllers for vhosts, users, queues and the other topology kinds.
 //!
-//! One generic reconciler (`reconcile`, `declare`, `remove`) serves every kind. A kind implements
-//! [`kind::Kind`] in `kinds`. Whatever a reconcile depends on, it first subscribes to in `wakeups`.
+//! One generic reconciler serves every kind, each of which implements [`kind::Kind`] in `kinds`.
+//!
+//! `reconcile` adds the finalizer, and calls `declare` or `remove`. Both open a `session` to the broker, and
+//! ask `grants` what the namespace may do there. Whatever a pass depends on, it first subscribes to in
+//! `wakeups`, where Kubernetes' watches and the broker's `feed` report changes.
 
 mod declare;
+mod drift;
 mod feed;
 mod grants;
 mod kind;
@@ -130,10 +134,9 @@ async fn control<K: Kind + HasStatus<Status = Status<K::Details>>>(context: &Arc
             change.key
         });
     let triggers = stream::select(changed, context.wakeups.stream::<K>());
-    controller::run(store, triggers, broker_of, move |resource| {
-        reconcile::reconcile(resource, context.clone())
-    })
-    .await;
+    let broker = |resource: &K| resource.source().to_string();
+    controller::run(store, triggers, broker, move |resource| reconcile::reconcile(resource, context.clone()))
+        .await;
 }
 
 /// The echo of a reconcile that had nothing left to do. Any other change of status gets another pass, in case
@@ -143,12 +146,6 @@ fn only_became_ready<K: Kind>(change: &Change<K>) -> bool {
     let is_ready = |resource: &K| resource.status().is_some_and(|status| status.is(READY));
     let unversioned = |resource: &K| ObjectMeta { resource_version: None, ..resource.meta().clone() };
     is_ready(now) && !is_ready(before) && unversioned(before) == unversioned(now)
-}
-
-fn broker_of<K: Kind>(resource: &K) -> String {
-    let reference = resource.reference();
-    let namespace = reference.namespace.as_ref().or(resource.meta().namespace.as_ref());
-    format!("{:?}", (namespace, &reference.name, &reference.connection_secret))
 }
 
 fn id_of<K: Object>(change: &Change<K>) -> Id {

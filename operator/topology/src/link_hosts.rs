@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use kube::Resource;
 use serde_json::json;
 use warren_api::client;
 use warren_operator_api::Vhost;
@@ -28,11 +27,8 @@ fn of(vhost: &Existing) -> Option<BTreeSet<&str>> {
 pub async fn check_confined(session: &Session<'_>, vhost: &str) -> Result<(), Halt> {
     let Target { path, description } = Target::vhost(vhost);
     session.subscribe(&path);
-    let own = format!("{} {}/", Vhost::kind(&()), session.id.namespace);
-    let is_shared = |vhost: &Existing| {
-        matches!(session.standing, Standing::Listed { .. })
-            && !vhost.owner().is_some_and(|it| it.starts_with(&own))
-    };
+    let is_listed = matches!(session.standing, Standing::Listed { .. });
+    let is_shared = |vhost: &Existing| is_listed && !vhost.belongs_to::<Vhost>(&session.id.namespace);
     let report = match Existing::at(&session.broker, &path).await? {
         Some(found) if is_shared(&found) => Report::stalled(
             "Forbidden",
@@ -54,20 +50,12 @@ pub async fn confine(session: &Session<'_>, vhost: &Existing, wanted: &LinkHosts
     if of(vhost) == Some(hosts.iter().map(String::as_str).collect()) {
         return Ok(false);
     }
-    let (broker, route) = (session.broker.clone().without_owner(), vhost.path.clone().join("link-hosts"));
+    let (broker, route) = (session.broker.clone().without_owner(), vhost.path.link_hosts());
     match broker.put(&route, &json!({ "hosts": hosts })).await {
         Ok(_) => {
             session.announce(&vhost.path);
             Ok(true)
         }
-        // A cluster keeps its image when the operator is upgraded, and one without this route has no links.
-        Err(client::Error::NotFound { .. }) if broker.exists(&vhost.path).await? => match hosts.is_empty() {
-            true => Ok(false),
-            false => {
-                Err(Report::stalled("Unsupported", format!("{source}: the broker is too old for links"))
-                    .into())
-            }
-        },
         Err(client::Error::Refused { reason, .. }) => {
             Err(Report::stalled("Refused", format!("{source}: {reason}")).into())
         }

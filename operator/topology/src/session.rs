@@ -23,6 +23,8 @@ const TOKEN_LIFETIME: Duration = Duration::from_secs(10);
 pub struct Session<'a> {
     pub context: &'a Context,
     pub id: Id,
+    /// The RabbitCluster or connection Secret that led to the broker.
+    pub source: Id,
     /// Acts with the resource as the owner.
     pub broker: Client,
     /// Not known for a broker behind a connection Secret.
@@ -32,23 +34,20 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub async fn open(context: &'a Context, resource: &impl Kind) -> Result<Self, Halt> {
-        let (id, reference) = (Id::of(resource), resource.reference());
-        let namespace = reference.namespace.as_deref().unwrap_or(&id.namespace);
-        if !context.scope.covers(namespace) {
-            let message =
-                format!("spec.rabbitmqClusterReference: the operator does not watch namespace '{namespace}'");
+        let (id, source) = (Id::of(resource), resource.source());
+        if !context.scope.covers(&source.namespace) {
+            let message = format!(
+                "spec.rabbitmqClusterReference: the operator does not watch namespace '{}'",
+                source.namespace
+            );
             return Err(Halt::NoBroker(Report::stalled("NamespaceNotWatched", message)));
         }
-        let (broker, access, standing) = match &reference.connection_secret {
+        let (broker, access, standing) = match resource.reference().connection_secret {
             // The broker judges what those credentials may do.
-            Some(secret) => {
-                (through_secret(context, &id, namespace, &secret.name).await?, None, Standing::Trusted)
-            }
+            Some(_) => (through_secret(context, &id, &source).await?, None, Standing::Trusted),
             None => {
-                let target =
-                    Id::new::<RabbitCluster>(namespace, reference.name.as_deref().unwrap_or_default());
-                let cluster = find_cluster(context, &id, &target)?;
-                let standing = match grants::standing(context, &id, &target, cluster.annotations()) {
+                let cluster = find_cluster(context, &id, &source)?;
+                let standing = match grants::standing(context, &id, &source, cluster.annotations()) {
                     Err(_) if resource.is_terminating() && resource.leaves_without_grant() => {
                         Standing::Tenant(Vec::new())
                     }
@@ -57,7 +56,7 @@ impl<'a> Session<'a> {
                 (through_cluster(context, &id, &cluster).await?, Some(cluster.client_access()), standing)
             }
         };
-        Ok(Self { context, broker: broker.owned_by(id.to_string()), id, access, standing })
+        Ok(Self { context, broker: broker.owned_by(id.to_string()), id, source, access, standing })
     }
 
     /// Reads an object in the resource's namespace, and subscribes to it.
@@ -131,13 +130,13 @@ async fn through_cluster(context: &Context, id: &Id, cluster: &RabbitCluster) ->
     Ok(context.pool.client(&names.management_url(), token)?)
 }
 
-async fn through_secret(context: &Context, id: &Id, namespace: &str, name: &str) -> Result<Client, Halt> {
-    let target = Id::new::<Secret>(namespace, name);
+async fn through_secret(context: &Context, id: &Id, target: &Id) -> Result<Client, Halt> {
+    let (namespace, name) = (&target.namespace, &target.name);
     let secret = read::<Secret>(context, id, namespace, name).await?;
     // Another namespace is not told whether the Secret exists.
     let annotations = secret.as_ref().map(|secret| secret.annotations().clone()).unwrap_or_default();
     let connect = || {
-        grants::check_annotation(id, &target, &annotations)?;
+        grants::check_annotation(id, target, &annotations)?;
         let secret = secret.as_ref().ok_or_else(|| waiting_for_secret(namespace, name))?;
         let credentials = Credentials::Basic {
             username: required(secret, "username")?.to_owned(),

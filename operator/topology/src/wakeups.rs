@@ -30,6 +30,11 @@ impl Id {
     pub fn of<K: Object>(object: &K) -> Self {
         Self::new::<K>(&object.namespace().unwrap_or_default(), &object.name_any())
     }
+
+    /// How the text of every id of this kind and namespace begins.
+    pub fn prefix<K: Object>(namespace: &str) -> String {
+        Self::new::<K>(namespace, "").to_string()
+    }
 }
 
 impl fmt::Display for Id {

@@ -1,15 +1,14 @@
 //! An HTTP client for the management API.
 
-mod backup;
-mod changes;
 mod error;
-mod nodes;
 mod path;
 mod pool;
+mod routes;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use reqwest::header::CONTENT_TYPE;
 use reqwest::{Method, RequestBuilder, StatusCode, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,7 +16,7 @@ use serde::de::DeserializeOwned;
 pub use self::error::Error;
 pub use self::path::{Destination, Path};
 pub use self::pool::Pool;
-use crate::{OWNER_HEADER, management, management_token, warren};
+use crate::{OWNER_HEADER, management_token};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
@@ -114,9 +113,19 @@ impl Client {
 
     /// Posts JSON as it is. An answer with no body is `null`.
     pub async fn submit(&self, path: &Path, json: Vec<u8>) -> Result<serde_json::Value, Error> {
-        let request = self.request(Method::POST, path, "")?.header("content-type", "application/json");
+        let request = self.request(Method::POST, path, "")?.header(CONTENT_TYPE, "application/json");
         let (_, body) = self.send(request.body(json)).await?;
         self.parse(if body.is_empty() { b"null" } else { &body })
+    }
+
+    /// For the steps of a backup or a restore, whose bodies `warren_core::backup` encodes.
+    pub async fn get_bytes(&self, path: &Path) -> Result<Vec<u8>, Error> {
+        Ok(self.send(self.request(Method::GET, path, "")?).await?.1)
+    }
+
+    pub async fn post_bytes(&self, path: &Path, body: Vec<u8>) -> Result<Vec<u8>, Error> {
+        let request = self.request(Method::POST, path, "")?.header(CONTENT_TYPE, "application/msgpack");
+        Ok(self.send(request.body(body)).await?.1)
     }
 
     /// Closes the connections at `path`, and tells their clients why.
@@ -148,66 +157,6 @@ impl Client {
             return Err(Error::invalid("only an owner can release an object".to_owned()));
         }
         self.send(self.request(Method::DELETE, path, "?release=true")?).await.map(drop)
-    }
-
-    pub async fn overview(&self) -> Result<management::Overview, Error> {
-        self.get(&Path::new(["overview"])).await
-    }
-
-    pub async fn nodes(&self) -> Result<Vec<management::Node>, Error> {
-        self.get(&Path::new(["nodes"])).await
-    }
-
-    pub async fn vhosts(&self) -> Result<Vec<management::Vhost>, Error> {
-        self.get(&Path::new(["vhosts"])).await
-    }
-
-    pub async fn users(&self) -> Result<Vec<management::User>, Error> {
-        self.get(&Path::new(["users"])).await
-    }
-
-    /// The queues of one vhost, or of all.
-    pub async fn queues(&self, vhost: Option<&str>) -> Result<Vec<management::Queue>, Error> {
-        self.get(&Path::new(["queues"].into_iter().chain(vhost))).await
-    }
-
-    /// Refused if its exchange or one of its streams exists.
-    pub async fn add_super_stream(
-        &self,
-        vhost: &str,
-        name: &str,
-        settings: &management::NewSuperStream,
-    ) -> Result<(), Error> {
-        self.put(&Path::new(["stream", "super-streams", vhost, name]), settings).await.map(drop)
-    }
-
-    /// Succeeds when the node is a member and serves clients.
-    pub async fn ready(&self) -> Result<(), Error> {
-        self.send(self.request(Method::GET, &Path::new(["warren", "health", "ready"]), "")?).await.map(drop)
-    }
-
-    pub async fn node(&self) -> Result<warren::Node, Error> {
-        self.get(&Path::new(["warren", "node"])).await
-    }
-
-    pub async fn cluster(&self) -> Result<warren::Cluster, Error> {
-        self.get(&Path::new(["warren", "cluster"])).await
-    }
-
-    pub async fn found(&self, request: &warren::Found) -> Result<(), Error> {
-        self.post(&Path::new(["warren", "found"]), request).await.map(drop)
-    }
-
-    pub async fn join(&self, request: &warren::Join) -> Result<(), Error> {
-        self.post(&Path::new(["warren", "join"]), request).await.map(drop)
-    }
-
-    pub async fn decommission(&self, node: &str) -> Result<(), Error> {
-        self.send(self.request(Method::PUT, &decommission_path(node), "")?).await.map(drop)
-    }
-
-    pub async fn cancel_decommission(&self, node: &str) -> Result<(), Error> {
-        self.delete(&decommission_path(node), DeleteIf::default()).await
     }
 
     fn base(&self) -> &str {
@@ -245,8 +194,4 @@ impl Client {
         let status = response.status();
         if status.is_success() { Ok((status, body)) } else { Err(Error::from_response(status, &body)) }
     }
-}
-
-fn decommission_path(node: &str) -> Path {
-    Path::new(["warren", "nodes", node, "decommission"])
 }

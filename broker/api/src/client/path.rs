@@ -67,6 +67,11 @@ impl Path {
         Self::new(["bindings", vhost, "e", source, kind, name])
     }
 
+    /// Where the links of the vhost at this path may go.
+    pub fn link_hosts(&self) -> Self {
+        Self::new(["warren"].into_iter().chain(self.0.iter().map(String::as_str)).chain(["link-hosts"]))
+    }
+
     pub fn segments(&self) -> &[String] {
         &self.0
     }

@@ -40,12 +40,25 @@ fn password(value: &str) -> Parsed<String> {
     }
 }
 
+/// `left_out_by` is a list of mechanisms that lacks ANONYMOUS.
+pub fn anonymous_login(sheet: &mut Sheet<'_>, left_out_by: Option<&Origin>) {
+    let (user, pass) = ("anonymous_login_user", "anonymous_login_pass");
+    let Some(list) = left_out_by else {
+        sheet.carry(&[user], "WARREN_ANONYMOUS_LOGIN_USER", name);
+        return sheet.carry(&[pass], "WARREN_ANONYMOUS_LOGIN_PASSWORD", password);
+    };
+    sheet.set("WARREN_ANONYMOUS_LOGIN_USER", "none", list);
+    for key in [user, pass] {
+        if let Some((_, origin)) = sheet.take(key, text) {
+            sheet.ignore(&origin, "auth_mechanisms does not list ANONYMOUS");
+        }
+    }
+}
+
 fn first_user(sheet: &mut Sheet<'_>) {
     sheet.carry(&["default_vhost"], "WARREN_DEFAULT_VHOST", name);
     sheet.carry(&["default_user"], "WARREN_DEFAULT_USER", name);
     sheet.carry(&["default_pass"], "WARREN_DEFAULT_PASSWORD", password);
-    sheet.carry(&["anonymous_login_user"], "WARREN_ANONYMOUS_LOGIN_USER", name);
-    sheet.carry(&["anonymous_login_pass"], "WARREN_ANONYMOUS_LOGIN_PASSWORD", password);
     sheet.carry(&["default_permissions.configure"], "WARREN_DEFAULT_CONFIGURE", text);
     sheet.carry(&["default_permissions.write"], "WARREN_DEFAULT_WRITE", text);
     sheet.carry(&["default_permissions.read"], "WARREN_DEFAULT_READ", text);

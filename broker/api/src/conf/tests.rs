@@ -69,10 +69,10 @@ fn what_guards_the_broker_is_carried_or_refused() {
     check(verified, "TLS_CLIENT_CA=ca TLS_REQUIRE_CLIENT_CERTIFICATE=true");
     let optional = format!("{verified};ssl_options.fail_if_no_peer_cert = false");
     let external = format!("{optional};auth_mechanisms.1 = PLAIN;auth_mechanisms.2 = EXTERNAL");
-    check(&external, "TLS_CLIENT_CA=ca !auth_mechanisms.2");
+    check(&external, "TLS_CLIENT_CA=ca ANONYMOUS_LOGIN_USER=none !auth_mechanisms.2");
     check(
         &format!("{external};ssl_cert_login_from = common_name"),
-        "TLS_CLIENT_CA=ca TLS_CERTIFICATE_LOGIN=true",
+        "TLS_CLIENT_CA=ca ANONYMOUS_LOGIN_USER=none TLS_CERTIFICATE_LOGIN=true",
     );
     check("auth_backends.1 = internal;proxy_protocol = false;log.console = true", "");
     for line in [
@@ -87,4 +87,12 @@ fn what_guards_the_broker_is_carried_or_refused() {
     ] {
         check(line, &format!("!{}", line.split(' ').next().unwrap()));
     }
+}
+
+#[test]
+fn anonymous_logins_end_with_a_list_of_mechanisms_that_lacks_them() {
+    let (user, plain) = ("anonymous_login_user = app", "auth_mechanisms.1 = PLAIN");
+    check(user, "ANONYMOUS_LOGIN_USER=app");
+    check(&format!("{user};{plain};auth_mechanisms.2 = ANONYMOUS"), "ANONYMOUS_LOGIN_USER=app");
+    check(&format!("{user};{plain}"), "ANONYMOUS_LOGIN_USER=none ?anonymous_login_user");
 }

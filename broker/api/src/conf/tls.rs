@@ -1,5 +1,6 @@
-//! The keys for certificates, and for logging in with one.
+//! The keys for certificates, and for the mechanisms of logging in.
 
+use super::settings::anonymous_login;
 use super::sheet::{Sheet, flag, one_of, path, text};
 
 /// RabbitMQ has options for each listener, and Warren one certificate for all.
@@ -61,15 +62,17 @@ fn mechanisms(sheet: &mut Sheet<'_>) {
     {
         sheet.refuse(origin, "passwords cannot be turned off: list PLAIN too, and clear users' passwords");
     }
+    let lacks_anonymous = offered.iter().all(|(it, _)| it != "ANONYMOUS");
+    anonymous_login(sheet, offered.first().filter(|_| lacks_anonymous).map(|(_, origin)| origin));
     let has_ca = sheet.done.settings.iter().any(|it| it.variable == "WARREN_TLS_CLIENT_CA");
     let is_by_common_name = name_from.as_ref().is_some_and(|(from, _)| from == "common_name");
     for (mechanism, origin) in &offered {
         match mechanism.as_str() {
-            "PLAIN" | "AMQPLAIN" => {}
+            "PLAIN" | "AMQPLAIN" | "ANONYMOUS" => {}
             "EXTERNAL" if !has_ca => sheet.ignore(origin, "clients are not asked for certificates"),
             "EXTERNAL" if is_by_common_name => sheet.set("WARREN_TLS_CERTIFICATE_LOGIN", true, origin),
             "EXTERNAL" => sheet.refuse(origin, "it needs ssl_cert_login_from = common_name"),
-            _ => sheet.ignore(origin, "the mechanisms are PLAIN, AMQPLAIN and EXTERNAL"),
+            _ => sheet.ignore(origin, "the mechanisms are PLAIN, AMQPLAIN, ANONYMOUS and EXTERNAL"),
         }
     }
     if let Some((_, origin)) = name_from.filter(|_| offered.iter().all(|(it, _)| it != "EXTERNAL")) {

@@ -11,14 +11,14 @@ use warren_core::codec::{self, DecodeError};
 use warren_core::ids::{NodeId, QueueId, ReplicaId};
 use warren_core::metadata::{Command, Metadata};
 use warren_core::roster::{NodeStatus, RosterChange};
-use warren_storage::{Result, StorageError};
+use warren_storage::Result;
 
 use super::proposals::{Proposal, Proposals};
 use crate::Effect;
 use crate::contacts::Changes;
 use crate::founding::Charter;
 use crate::group::{Group, Position, SnapshotHeader};
-use crate::journal::{Journal, METADATA, Mark, Record, SavedControl};
+use crate::journal::{Journal, METADATA, Mark, Record, SavedControl, unknown};
 use crate::shard::View;
 use crate::wire::{ControlMessage, PeerMessage};
 
@@ -32,10 +32,11 @@ struct State {
     latest: BTreeMap<NodeId, (u64, u64)>,
 }
 
+/// The same in a checkpoint or a snapshot.
 #[derive(Serialize, Deserialize)]
-struct SavedState {
-    metadata: Bytes,
-    latest: BTreeMap<NodeId, (u64, u64)>,
+pub struct SavedState {
+    pub metadata: Bytes,
+    pub latest: BTreeMap<NodeId, (u64, u64)>,
 }
 
 impl State {
@@ -48,10 +49,6 @@ impl State {
         let SavedState { metadata, latest } = codec::decode(bytes)?;
         Ok(Self { metadata: Metadata::restore(&metadata)?, latest })
     }
-}
-
-fn damaged(error: DecodeError) -> StorageError {
-    StorageError::damaged("wal-*", format!("metadata: {error}"))
 }
 
 pub(super) struct Member {
@@ -72,7 +69,7 @@ impl Member {
             established: 0,
             removed: saved.removed,
             group: Group::recover(METADATA, ReplicaId::founding(me), saved.group, random)?,
-            state: State::decode(&saved.state).map_err(damaged)?,
+            state: State::decode(&saved.state).map_err(unknown)?,
             replaced: true,
         })
     }
@@ -127,8 +124,9 @@ impl Member {
 
     pub fn propose(&mut self, entry: &[u8]) {
         // An entry that cannot be read would stop every node that applied it.
-        if codec::decode::<Proposal>(entry).is_ok() {
-            self.group.propose(entry.to_vec());
+        match codec::decode::<Proposal>(entry) {
+            Ok(_) => _ = self.group.propose(entry.to_vec()),
+            Err(error) => tracing::warn!("dropped a change that this version does not know: {error}"),
         }
     }
 
@@ -140,7 +138,10 @@ impl Member {
         journal: &mut Journal,
         effects: &mut Vec<Effect>,
     ) {
-        let Ok(state) = State::decode(state) else { return };
+        let state = match State::decode(state) {
+            Ok(state) => state,
+            Err(error) => return tracing::warn!("dropped metadata that this version does not know: {error}"),
+        };
         if !(self.group.expects_snapshot(&header) && self.group.install(header)) {
             return;
         }
@@ -227,7 +228,7 @@ impl Member {
         proposals: &mut Proposals,
         changed: &mut Vec<QueueId>,
     ) -> Result<NodeId> {
-        let Proposal { origin, serial, command } = codec::decode(entry).map_err(damaged)?;
+        let Proposal { origin, serial, command } = codec::decode(entry).map_err(unknown)?;
         let latest = self.state.latest.entry(origin.node).or_default();
         if (origin.boot, serial) > *latest {
             *latest = (origin.boot, serial);

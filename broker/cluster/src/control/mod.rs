@@ -12,7 +12,9 @@ use warren_core::metadata::{Command, Metadata, MetadataError};
 use warren_core::roster::{NodeInfo, RosterChange};
 use warren_storage::Result;
 
+pub use member::SavedState;
 pub(crate) use member::salvage::SalvagedMetadata;
+pub use proposals::Proposal;
 pub use status::{NodeState, Status};
 
 use crate::client::Ticket;
@@ -20,7 +22,7 @@ use crate::contacts::{Contacts, Detector, HEARTBEAT_TICKS, Health, Heartbeat, Vi
 use crate::founding::Charter;
 use crate::journal::{Journal, Mark, SavedControl};
 use crate::shard::View;
-use crate::wire::{ControlMessage, PeerMessage};
+use crate::wire::{ControlMessage, PeerMessage, VERSIONS};
 use crate::{Effect, Part, Position, ShardInput, Standing, placement};
 use member::Member;
 use proposals::Proposals;
@@ -221,10 +223,8 @@ impl Control {
             if !member.metadata().is_initialised() {
                 self.proposals.add(self.initialise.clone(), None);
             }
-            self.proposals.add(
-                Command::Roster(RosterChange::Booted { node: self.info.clone(), boot: self.me.boot }),
-                None,
-            );
+            let (node, boot, version) = (self.info.clone(), self.me.boot, *VERSIONS.end());
+            self.proposals.add(Command::Roster(RosterChange::Booted { node, boot, version }), None);
             self.drive()?;
         }
         Ok(())

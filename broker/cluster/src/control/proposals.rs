@@ -22,7 +22,7 @@ const PEER_PATIENCE_TICKS: u32 = 30;
 
 /// An entry of the metadata log.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Proposal {
+pub struct Proposal {
     pub origin: Incarnation,
     pub serial: u64,
     pub command: Command,

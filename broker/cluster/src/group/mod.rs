@@ -21,6 +21,7 @@ use warren_storage::{Result, StorageError};
 
 pub use log::{LogEntry, Members, Position, SavedGroup, Vote};
 pub use message::{GroupMessage, SnapshotHeader};
+pub use reshape::Change;
 
 use crate::journal::{Journal, METADATA, Mark, Record};
 use liveness::{ELECTION_TICKS, HEARTBEAT_TICKS, Liveness};
@@ -165,8 +166,7 @@ impl Group {
 
     /// The state machine's entries that are logged and not applied, and where the log ends.
     pub fn tail(&self) -> (Vec<Bytes>, Position) {
-        let entries = self.save().entries.into_iter().filter(|it| !it.changes_members && !it.data.is_empty());
-        (entries.map(|entry| entry.data).collect(), self.last())
+        (self.save().commands().cloned().collect(), self.last())
     }
 
     /// Tells followers of each commit at once, for the sake of those who read from them.

@@ -9,12 +9,13 @@ use warren_storage::{Result, StorageError};
 
 use super::{Group, Members};
 use crate::contacts::Contacts;
+use crate::journal::unknown;
 
 /// A member this many entries behind the commit index still counts as keeping up.
 const TOLERATED_LAG: u64 = 256;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) enum Change {
+pub enum Change {
     MakeLearner(ReplicaId),
     MakeVoter(ReplicaId),
     Remove(ReplicaId),
@@ -101,16 +102,14 @@ impl Group {
     }
 
     pub(super) fn apply_change(&mut self, data: &[u8]) -> Result<()> {
-        let damaged =
-            |detail: String| StorageError::damaged("wal-*", format!("group {}: {detail}", self.key.0));
-        let (change_type, ReplicaId(node_id)) =
-            match codec::decode(data).map_err(|error| damaged(error.to_string()))? {
-                Change::MakeLearner(id) => (ConfChangeType::AddLearnerNode, id),
-                Change::MakeVoter(id) => (ConfChangeType::AddNode, id),
-                Change::Remove(id) => (ConfChangeType::RemoveNode, id),
-            };
+        let (change_type, ReplicaId(node_id)) = match codec::decode(data).map_err(unknown)? {
+            Change::MakeLearner(id) => (ConfChangeType::AddLearnerNode, id),
+            Change::MakeVoter(id) => (ConfChangeType::AddNode, id),
+            Change::Remove(id) => (ConfChangeType::RemoveNode, id),
+        };
         let change = ConfChange { change_type, node_id, ..ConfChange::default() };
-        let state = self.raw.apply_conf_change(&change).map_err(|error| damaged(error.to_string()))?;
+        let damaged = |error| StorageError::damaged("wal-*", format!("group {}: {error}", self.key.0));
+        let state = self.raw.apply_conf_change(&change).map_err(damaged)?;
         self.raw.mut_store().members =
             Members::new(state.voters.into_iter().map(ReplicaId), state.learners.into_iter().map(ReplicaId));
         // A new learner is otherwise first probed at the next heartbeat.

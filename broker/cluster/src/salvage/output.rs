@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use warren_core::codec;
 use warren_core::ids::{Incarnation, QueueId};
+use warren_storage::job::Job;
 use warren_storage::salvage::{self, Replacement};
-use warren_storage::segment::{Job, SegmentId};
+use warren_storage::segment::SegmentId;
 use warren_storage::store::Store;
 use warren_storage::wal::{self, Wal};
 use warren_storage::{Disk, Result, StorageError, identity};

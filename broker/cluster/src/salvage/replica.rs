@@ -10,8 +10,9 @@ use warren_core::ids::{QueueId, ReplicaId};
 use warren_core::message::Message;
 use warren_core::metadata::QueueRecord;
 use warren_core::queue::{Entry, LiveSet, Queue, QueueKind, Standing};
+use warren_storage::job::Job;
 use warren_storage::salvage::damage_in;
-use warren_storage::segment::{Job, SegmentId, Stored};
+use warren_storage::segment::{SegmentId, Stored};
 use warren_storage::store::{SavedStore, Store};
 use warren_storage::stream::{FileId, Log, LogId, Rewrite, SavedLog};
 use warren_storage::{Disk, Result, StorageError};
@@ -37,7 +38,7 @@ pub(super) struct Remains {
 }
 
 fn decode(entry: &[u8]) -> Result<Entry> {
-    codec::decode(entry).map_err(|error| StorageError::damaged("wal-*", error))
+    codec::decode(entry).map_err(crate::journal::unknown)
 }
 
 fn fingerprint(message: &Message) -> u64 {

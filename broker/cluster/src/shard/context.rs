@@ -6,7 +6,8 @@ use std::sync::Arc;
 use warren_core::ids::{ClientId, Incarnation, Millis, NodeId, QueueId};
 use warren_core::metadata::{Command, Metadata};
 use warren_storage::Disk;
-use warren_storage::segment::{Job, SegmentId};
+use warren_storage::job::Job;
+use warren_storage::segment::SegmentId;
 
 use super::ShardInput;
 use super::pacer::Pacer;

@@ -26,7 +26,7 @@ use warren_core::conversion;
 use warren_core::ids::{ClientId, Incarnation, Millis, QueueId};
 use warren_core::queue::{Op, QueueKind, Refusal, Reply, Stats};
 use warren_core::stream::StreamOp;
-use warren_storage::segment::{Job, Written};
+use warren_storage::job::{Job, Target, Written};
 use warren_storage::{Disk, Result};
 
 pub(crate) use context::View;
@@ -122,16 +122,7 @@ impl Shard {
             ShardInput::Metadata { view, changed } => self.update(view, changed.as_deref())?,
             ShardInput::Contacts(contacts) => self.set_contacts(contacts),
             ShardInput::Synced(mark) => self.dirty.extend(self.context.journal.set_synced(mark)),
-            ShardInput::Spilled(Written::Chunks(log)) => {
-                self.dirty.insert(log.queue);
-                self.replicas.get_mut(&log.queue).into_iter().for_each(|replica| replica.extended(log));
-            }
-            ShardInput::Spilled(Written::Segment(segment)) => {
-                self.dirty.insert(segment.queue);
-                if !self.replicas.get_mut(&segment.queue).is_some_and(|replica| replica.spilled(segment)) {
-                    self.context.start(Job::Remove(vec![segment]));
-                }
-            }
+            ShardInput::Spilled(Written::Done(target)) => self.finish_spill(target),
             ShardInput::Spilled(Written::NoRoom(target)) => self.found_no_room(target),
             ShardInput::Checkpoint => {
                 for replica in self.replicas.values_mut() {
@@ -305,6 +296,19 @@ impl Shard {
             _ => {}
         }
         Ok(())
+    }
+
+    fn finish_spill(&mut self, target: Target) {
+        self.dirty.insert(target.queue());
+        let replica = self.replicas.get_mut(&target.queue());
+        match target {
+            Target::Chunks(log) => replica.into_iter().for_each(|replica| replica.extended(log)),
+            Target::Segment(segment) => {
+                if !replica.is_some_and(|replica| replica.spilled(segment)) {
+                    self.context.start(Job::Remove(vec![segment]));
+                }
+            }
+        }
     }
 
     fn forwarded(&mut self, event: Event) {

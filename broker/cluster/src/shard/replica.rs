@@ -11,7 +11,7 @@ use warren_core::codec;
 use warren_core::ids::{Incarnation, Millis, NodeId, QueueId, ReplicaId};
 use warren_core::metadata::QueueRecord;
 use warren_core::queue::{Batch, Command, Entry, Queue, QueueKind};
-use warren_storage::segment::Job;
+use warren_storage::job::Job;
 use warren_storage::store::{SavedStore, Store};
 use warren_storage::stream::{Log, LogId, SavedLog};
 use warren_storage::{Result, StorageError};
@@ -24,7 +24,7 @@ use crate::Effect;
 use crate::client::{QueueReport, StreamReport};
 use crate::contacts::{Changes, Contacts};
 use crate::group::{Group, GroupMessage};
-use crate::journal::{Mark, Record, SavedReplica};
+use crate::journal::{Mark, Record, SavedReplica, unknown};
 use crate::recovery::RecoveredReplica;
 use crate::wire::QueueMessage;
 
@@ -164,8 +164,7 @@ impl Replica {
     }
 
     pub fn apply_encoded(&mut self, entry: &Bytes) -> Result<()> {
-        let damaged = |error| StorageError::damaged("wal-*", format!("queue {}: {error}", self.queue.0));
-        self.apply(&codec::decode_shared(entry).map_err(damaged)?)
+        self.apply(&codec::decode_shared(entry).map_err(unknown)?)
     }
 
     pub fn apply(&mut self, entry: &Entry) -> Result<()> {

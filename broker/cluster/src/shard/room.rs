@@ -3,7 +3,7 @@
 //! Messages that find no room in a segment stay in memory, where the log covers them, and are tried
 //! again with the node's reserve. Consumers go on meanwhile, and each segment that they empty makes room.
 
-use warren_storage::segment::{Job, Target};
+use warren_storage::job::{Job, Target};
 
 use super::Shard;
 use super::context::Context;
@@ -97,10 +97,7 @@ impl Replica {
 
 impl Shard {
     pub(super) fn found_no_room(&mut self, target: Target) {
-        let queue = match target {
-            Target::Segment(segment) => segment.queue,
-            Target::Chunks(log) => log.queue,
-        };
+        let queue = target.queue();
         if self.context.room.full_for.replace(0).is_some() {
             self.context.room.paused_ticks = PAUSE_TICKS;
         }

@@ -7,7 +7,8 @@ use std::ops::Range;
 use warren_core::ids::{NodeId, QueueId, ReplicaId};
 use warren_core::queue::{LiveSet, MessageId, Queue};
 use warren_storage::Result;
-use warren_storage::segment::{Job, Stored};
+use warren_storage::job::Job;
+use warren_storage::segment::Stored;
 use warren_storage::store::{SavedStore, Store};
 
 use super::catch_up::take_chunks;

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 
 use warren_core::ids::QueueId;
 use warren_storage::Result;
-use warren_storage::segment::{Job, SegmentId};
+use warren_storage::job::Job;
+use warren_storage::segment::SegmentId;
 use warren_storage::store::Store;
 use warren_storage::stream::LogId;
 

@@ -1,14 +1,16 @@
 //! The encoding of everything that is stored or sent between nodes: MessagePack, with structs as
 //! arrays and enum variants by name.
 //!
-//! To stay readable by later versions, add a field only at the end of its struct and with
-//! `#[serde(default)]`, and never rename a variant.
+//! An unknown variant or a surplus field is an error, so that no replica applies half of an entry.
+//! `docs/formats.md` says how a type may change, and `broker/formats` checks that.
 
+mod extensible;
 pub mod shared;
 
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+pub use extensible::Extensible;
 pub use shared::{Rope, Shared, decode_shared};
 
 /// Above the deepest field table that a client may send, and far below what overflows a stack.

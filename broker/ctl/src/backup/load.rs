@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::BufReader;
+use std::time::Duration;
 
 use futures::future::join_all;
 use warren_api::client::Client;
@@ -18,20 +19,24 @@ use super::session::Session;
 use super::summary::Summary;
 use super::survey::{Survey, from_start};
 use super::{RestoreOptions, now, place};
-use crate::commands::Output;
 use crate::failure::{Failure, Status};
+use crate::output::Output;
 
 const CLAIMS_AT_ONCE: usize = 16;
 const NAMES_IN_A_REFUSAL: usize = 10;
 
-pub async fn run(broker: &Client, options: &RestoreOptions) -> Result<Output, Failure> {
+pub async fn run(
+    broker: &Client,
+    options: &RestoreOptions,
+    patience: Option<Duration>,
+) -> Result<Output, Failure> {
     let source = place::open_source(&options.file)?;
     if options.check {
         let survey = Survey::of(Reader::new(BufReader::new(source))?)?;
         let incomplete = Failure::new(Status::Refused, "the backup is intact, but incomplete");
         return Ok(survey.summary.output("The backup is intact, and holds:", incomplete));
     }
-    let session = Session::new(broker, options.timeout);
+    let session = Session::new(broker, patience);
     session.greet().await?;
     let untouched = |failure: Failure| failure.adding("nothing was changed");
     let file = place::rereadable(source, options.spool_dir.as_deref()).map_err(untouched)?;

@@ -27,9 +27,6 @@ pub struct BackupOptions {
     /// Goes on without the messages of a queue that stays out of reach, and then exits with 69.
     #[arg(long)]
     skip_unavailable: bool,
-    /// How long to wait for a node or a queue that does not answer.
-    #[arg(long, value_name = "SECONDS", default_value_t = 60)]
-    timeout: u32,
 }
 
 #[derive(Args)]
@@ -42,12 +39,9 @@ pub struct RestoreOptions {
     /// Leaves alone the queues that hold messages already, and restores the rest.
     #[arg(long)]
     skip_non_empty: bool,
-    /// Where a backup from a pipe waits until all of it is checked [default: WARREN_DATA_DIR, or else TMPDIR]
-    #[arg(long, value_name = "DIRECTORY")]
+    /// Where a backup from a pipe waits until all of it is checked [default: the node's data directory, or else TMPDIR]
+    #[arg(long, value_name = "DIR")]
     spool_dir: Option<PathBuf>,
-    /// How long to wait for a node or a queue that does not answer, or for an alarm to end.
-    #[arg(long, value_name = "SECONDS", default_value_t = 60)]
-    timeout: u32,
 }
 
 impl BackupOptions {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
 use super::is_pipe;
+use crate::connection::own_data_dir;
 use crate::failure::{Failure, Status};
 
 pub fn unwritable(error: io::Error) -> Failure {
@@ -91,7 +92,7 @@ pub fn rereadable(mut source: File, directory: Option<&Path>) -> Result<File, Fa
         return Ok(source);
     }
     // In a node's pod, nothing but the data volume can be written.
-    let of_node = std::env::var_os("WARREN_DATA_DIR").map(PathBuf::from).filter(|it| it.is_dir());
+    let of_node = own_data_dir().filter(|it| it.is_dir());
     let directory = directory.map(Path::to_owned).or(of_node).unwrap_or_else(std::env::temp_dir);
     let copy =
         tempfile::tempfile_in(&directory).and_then(|mut it| io::copy(&mut source, &mut it).map(|_| it));

@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::BufWriter;
+use std::time::Duration;
 
 use futures::future::join_all;
 use tokio::signal::unix::{SignalKind, signal};
@@ -22,18 +23,22 @@ use super::place::{Destination, unwritable};
 use super::session::Session;
 use super::summary::Summary;
 use super::{BackupOptions, now};
-use crate::commands::Output;
 use crate::failure::{Failure, Status};
+use crate::output::Output;
 
 const MARKS_AT_ONCE: usize = 16;
 const NAMES_PER_PAGE: usize = 2_048;
 /// To be missed, a message has to be dead-lettered during the first pass and during each of these.
 const DEAD_LETTER_PASSES: usize = 4;
 
-pub async fn run(broker: &Client, options: &BackupOptions) -> Result<Output, Failure> {
+pub async fn run(
+    broker: &Client,
+    options: &BackupOptions,
+    patience: Option<Duration>,
+) -> Result<Output, Failure> {
     let backup = async {
         let destination = Destination::open(&options.file, options.force)?;
-        let session = Session::new(broker, options.timeout);
+        let session = Session::new(broker, patience);
         let summary = save(session, destination.file(), options.skip_unavailable).await?;
         destination.commit().map(|()| summary)
     };

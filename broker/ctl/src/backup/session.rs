@@ -12,6 +12,7 @@ use crate::failure::{Failure, Status};
 use crate::table::printable;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
+const USUAL_PATIENCE: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
@@ -24,10 +25,10 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(broker: &Client, patience_seconds: u32) -> Self {
+    pub fn new(broker: &Client, patience: Option<Duration>) -> Self {
         Self {
             broker: broker.clone().with_timeout(REQUEST_TIMEOUT),
-            patience: Duration::from_secs(patience_seconds.into()),
+            patience: patience.unwrap_or(USUAL_PATIENCE),
             shown: RefCell::new((String::new(), Instant::now())),
         }
     }

@@ -7,8 +7,8 @@ use serde_json::json;
 use warren_core::backup::Piece;
 use warren_core::metadata::Definition;
 
-use crate::commands::Output;
 use crate::failure::Failure;
+use crate::output::Output;
 use crate::table::printable;
 
 #[derive(Default, Serialize)]

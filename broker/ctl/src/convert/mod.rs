@@ -12,8 +12,8 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::{Value, json};
 
-use crate::commands::Output;
 use crate::failure::{Failure, Status};
+use crate::output::Output;
 use crate::table::printable;
 
 const API_VERSION: &str = "warrenmq.io/v1beta1";

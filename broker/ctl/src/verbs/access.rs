@@ -8,9 +8,9 @@ use warren_api::client::Path;
 
 use super::InVhost;
 use super::vhosts::set_limits;
-use crate::commands::Output;
 use crate::context::{Context, json_object, vhost_named};
 use crate::failure::{Failure, Status};
+use crate::output::Output;
 
 const MAX_PASSWORD_BYTES: u64 = 64 << 10;
 
@@ -35,7 +35,7 @@ pub enum Verb {
     DeleteUser { user: String },
     /// Replaces a user's limits, as in '{"max-connections": 10}'.
     SetUserLimits { user: String, definition: String },
-    /// Lifts one of them, or all.
+    /// Lifts one of a user's limits, or all.
     ClearUserLimits {
         user: String,
         #[arg(value_parser = ["max-connections", "max-channels", "all"])]
@@ -48,7 +48,7 @@ pub enum Verb {
         #[command(flatten)]
         rights: Rights,
     },
-    /// The same in every vhost that exists.
+    /// Sets what a user may do in every vhost that exists.
     SetPermissionsGlobally(Rights),
     /// Shuts a user out of a vhost.
     ClearPermissions {
@@ -65,7 +65,7 @@ pub enum Verb {
         write: String,
         read: String,
     },
-    /// Lifts that, for one exchange or for all.
+    /// Lifts a user's topic permissions, for one exchange or for all.
     ClearTopicPermissions {
         #[command(flatten)]
         place: InVhost,

@@ -1,6 +1,6 @@
 //! Definitions files.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,14 +8,15 @@ use clap::Subcommand;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 use warren_api::client::Path;
+use warren_api::local::{read_exact_text, without_comment_lines};
 
-use crate::commands::Output;
 use crate::context::{Context, vhost_named};
 use crate::failure::{Failure, Status};
+use crate::output::Output;
 use crate::table::printable;
 
 /// Above what any node takes.
-const MAX_FILE_BYTES: u64 = 1 << 30;
+const MAX_FILE_BYTES: usize = 1 << 30;
 const PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(Subcommand)]
@@ -30,7 +31,7 @@ pub enum Verb {
     },
     /// Adds what a file from RabbitMQ or Warren defines. With a mistake in it, nothing changes.
     ImportDefinitions {
-        /// [default: standard input]
+        /// The JSON to read [default: standard input]
         file: Option<PathBuf>,
         /// Puts the topology into this vhost.
         #[arg(short = 'p', long)]
@@ -60,8 +61,11 @@ pub async fn run(context: &Context, verb: &Verb) -> Result<Output, Failure> {
         Verb::ImportDefinitions { file, .. } => {
             let file = file.as_deref().filter(|file| file.as_os_str() != "-");
             let name = file.map_or_else(|| "standard input".to_owned(), |file| file.display().to_string());
-            let bytes = read(file)
-                .map_err(|error| Failure::new(Status::NotFound, format!("cannot read {name}: {error}")))?;
+            let bytes = read(file).map_err(|error| {
+                let status =
+                    if error.kind() == ErrorKind::Other { Status::Refused } else { Status::NotFound };
+                Failure::new(status, format!("cannot read {name}: {error}"))
+            })?;
             let answer = broker.submit(&path, bytes).await.map_err(missing)?;
             for warning in answer["warnings"].as_array().into_iter().flatten().filter_map(Value::as_str) {
                 eprintln!("warning: {}", printable(warning));
@@ -83,12 +87,11 @@ fn write(file: &std::path::Path, text: &str) -> std::io::Result<()> {
     draft.persist(file).map(drop).map_err(|failed| failed.error)
 }
 
+/// As a node reads the definitions that it loads at its start.
 fn read(file: Option<&std::path::Path>) -> std::io::Result<Vec<u8>> {
-    let source: Box<dyn Read> = match file {
-        Some(file) => Box::new(std::fs::File::open(file)?),
-        None => Box::new(std::io::stdin()),
+    let text = match file {
+        Some(file) => read_exact_text(std::fs::File::open(file)?, MAX_FILE_BYTES),
+        None => read_exact_text(std::io::stdin(), MAX_FILE_BYTES),
     };
-    let mut bytes = Vec::new();
-    source.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
-    Ok(bytes)
+    Ok(without_comment_lines(&text?).into_bytes())
 }

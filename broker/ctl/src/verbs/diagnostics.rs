@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use warren_api::client::{self, Path};
 
 use super::memory;
-use crate::commands::Output;
 use crate::context::Context;
 use crate::failure::{Failure, Status};
+use crate::output::Output;
 
 const POLL: Duration = Duration::from_millis(200);
 const START_PATIENCE: Duration = Duration::from_secs(300);
@@ -20,7 +20,7 @@ pub enum Verb {
     /// Checks that the node is a member and serves clients.
     #[command(visible_alias = "check_running")]
     Ping,
-    /// Waits until it does, for 300 s or for --timeout.
+    /// Waits until the node serves clients, for 300 s or for --timeout.
     AwaitStartup,
     /// Lists the memory and disk alarms of every node.
     Alarms,
@@ -65,7 +65,7 @@ pub enum Verb {
         plugins: Vec<String>,
     },
     /// Lists the plugins that are built in.
-    #[command(name = "list_plugins", alias = "list")]
+    #[command(name = "list_plugins", visible_alias = "list")]
     Plugins,
     /// Closes a connection, by its name in list_connections.
     CloseConnection { name: String, reason: Option<String> },

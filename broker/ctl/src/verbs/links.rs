@@ -4,16 +4,16 @@ use clap::Subcommand;
 use serde_json::Value;
 
 use super::InVhost;
-use crate::commands::Output;
 use crate::context::{Context, vhost_named};
 use crate::failure::{Failure, Status};
+use crate::output::Output;
 
 #[derive(Subcommand)]
 #[command(rename_all = "snake_case")]
 pub enum Verb {
     /// Lists shovels with their states.
     ShovelStatus {
-        /// [default: every vhost]
+        /// Only those of this vhost [default: every vhost]
         #[arg(short = 'p', long)]
         vhost: Option<String>,
     },
@@ -31,11 +31,11 @@ pub enum Verb {
     },
     /// Lists federation links with their states.
     FederationStatus {
-        /// [default: every vhost]
+        /// Only those of this vhost [default: every vhost]
         #[arg(short = 'p', long)]
         vhost: Option<String>,
         /// Only those that have failed.
-        #[arg(long)]
+        #[arg(long = "only-down")]
         only_down: bool,
     },
     /// Makes a link connect again, by its id from federation_status.
@@ -70,7 +70,8 @@ pub async fn run(context: &Context, verb: &Verb) -> Result<Output, Failure> {
             let (links, missing) =
                 (list(context, "federation-links", None).await?, format!("federation link '{id}'"));
             let link = links.iter().find(|link| link["id"] == **id);
-            let link = link.ok_or_else(|| Failure::new(Status::NotFound, format!("no {missing}")))?;
+            let link =
+                link.ok_or_else(|| Failure::new(Status::NotFound, format!("there is no {missing}")))?;
             let [vhost, node] = ["vhost", "node"].map(|field| link[field].as_str().unwrap_or_default());
             context.delete(&["federation-links", "vhost", vhost, id, node, "restart"], missing).await?;
             Ok(context.done("link", id, "restarted"))

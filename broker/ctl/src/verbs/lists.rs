@@ -4,9 +4,9 @@ use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
 use super::InVhost;
-use crate::commands::Output;
 use crate::context::{Context, vhost_named};
 use crate::failure::{Failure, Status};
+use crate::output::Output;
 
 #[derive(Subcommand)]
 #[command(rename_all = "snake_case")]
@@ -53,7 +53,7 @@ pub enum Verb {
     /// Lists the connections to every node.
     #[command(name = "list_connections")]
     Connections(Columns),
-    /// Lists their channels.
+    /// Lists the channels on every node.
     #[command(name = "list_channels")]
     Channels(Columns),
     /// Lists feature flags, which are all on.
@@ -75,10 +75,10 @@ pub enum Verb {
     /// Lists the connections that speak the stream protocol.
     #[command(name = "list_stream_connections")]
     StreamConnections(Columns),
-    /// Lists their publishers.
+    /// Lists the publishers of stream connections.
     #[command(name = "list_stream_publishers")]
     StreamPublishers(Scope),
-    /// Lists their consumers, and how far each is behind.
+    /// Lists the consumers of stream connections, and how far each is behind.
     #[command(name = "list_stream_consumers")]
     StreamConsumers(Scope),
 }

@@ -4,9 +4,9 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 use warren_api::client::Path;
 
-use crate::commands::Output;
 use crate::context::Context;
 use crate::failure::Failure;
+use crate::output::Output;
 
 /// The API has RabbitMQ's names for them.
 const PARTS: [(&str, &str); 7] = [

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 use warren_api::client::Path;
 
 use super::InVhost;
-use crate::commands::Output;
 use crate::context::{Context, vhost_named};
 use crate::failure::{Failure, Status};
+use crate::output::Output;
 
 #[derive(Subcommand)]
 #[command(rename_all = "snake_case")]
@@ -20,7 +20,7 @@ pub enum Verb {
         name: String,
         value: String,
     },
-    /// Removes it.
+    /// Removes a parameter of a vhost.
     ClearParameter {
         #[command(flatten)]
         place: InVhost,
@@ -31,7 +31,7 @@ pub enum Verb {
     ListParameters(InVhost),
     /// Sets a parameter of the cluster to any JSON.
     SetGlobalParameter { name: String, value: String },
-    /// Removes it.
+    /// Removes a parameter of the cluster.
     ClearGlobalParameter { name: String },
     /// Sets the name that clients and metrics know the cluster by.
     SetClusterName { name: String },

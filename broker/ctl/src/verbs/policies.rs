@@ -4,9 +4,9 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 
 use super::InVhost;
-use crate::commands::Output;
 use crate::context::{Context, json_object, vhost_named};
 use crate::failure::Failure;
+use crate::output::Output;
 
 #[derive(Subcommand)]
 #[command(rename_all = "snake_case")]

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 use warren_api::client::{DeleteIf, Path};
 
 use super::{InVhost, replay};
-use crate::commands::Output;
 use crate::context::{Context, json_object, vhost_named};
 use crate::failure::Failure;
+use crate::output::Output;
 use crate::table::printable;
 
 /// How much of a payload a table shows.

@@ -9,9 +9,9 @@ use serde_json::json;
 use warren_api::client::Path;
 
 use super::queues::Named;
-use crate::commands::Output;
 use crate::context::{Context, json_object};
 use crate::failure::{Failure, Status};
+use crate::output::Output;
 use crate::table::printable;
 
 const PROGRESS_TIME: Duration = Duration::from_secs(1);

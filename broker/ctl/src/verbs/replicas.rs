@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use serde_json::json;
-use warren_api::client::Path;
-use warren_api::management::Queue;
+use warren_api::client::{Error, Path};
+use warren_api::management::{Queue, STILL_MOVING};
 
 use super::queues::Named;
-use crate::commands::Output;
 use crate::context::Context;
 use crate::failure::{Failure, Status};
+use crate::output::Output;
 
 const POLL: Duration = Duration::from_millis(200);
-/// A change answers when its replicas have been filled.
+/// One request may move the replicas of many queues.
 const MOVE_PATIENCE: Duration = Duration::from_secs(3600);
 
 #[derive(Subcommand)]
@@ -31,7 +31,7 @@ pub enum Verb {
     /// Gives a quorum queue or a stream a replica on a node.
     #[command(visible_alias = "add_replica")]
     AddMember(Member),
-    /// Removes that replica.
+    /// Removes a quorum queue's or a stream's replica from a node.
     #[command(visible_alias = "delete_replica")]
     DeleteMember(Member),
     /// Gives quorum queues a replica on a node: all, or those with an even number of members.
@@ -66,24 +66,40 @@ pub async fn run(context: &Context, verb: &Verb) -> Result<Output, Failure> {
         Verb::QuorumStatus(named) => status(context, named).await,
         Verb::Rebalance { .. } => rebalance(context).await,
         Verb::AddMember(Member { named, node }) => {
-            let added = broker.post(&of_queue(named, "add"), &json!({"node": node})).await;
+            let added =
+                until_moved(async || broker.post(&of_queue(named, "add"), &json!({"node": node})).await)
+                    .await;
             added.map_err(Failure::naming(named.description()))?;
             Ok(context.done("node", node, "added"))
         }
         Verb::DeleteMember(Member { named, node }) => {
-            let removed = broker.delete_with(&of_queue(named, "delete"), &json!({"node": node})).await;
+            let (path, body) = (of_queue(named, "delete"), json!({"node": node}));
+            let removed = until_moved(async || broker.delete_with(&path, &body).await).await;
             removed.map_err(Failure::naming(named.description()))?;
             Ok(context.done("node", node, "removed"))
         }
         Verb::Grow { node, strategy, vhost_pattern, queue_pattern } => {
             let body =
                 json!({"strategy": strategy, "vhost_pattern": vhost_pattern, "queue_pattern": queue_pattern});
-            broker.post(&of_node(node, "grow"), &body).await.map_err(no_node(node))?;
+            until_moved(async || broker.post(&of_node(node, "grow"), &body).await)
+                .await
+                .map_err(no_node(node))?;
             Ok(context.done("node", node, "added"))
         }
         Verb::Shrink { node } => {
-            broker.delete_with(&of_node(node, "shrink"), &json!({})).await.map_err(no_node(node))?;
+            let path = of_node(node, "shrink");
+            until_moved(async || broker.delete_with(&path, &json!({})).await).await.map_err(no_node(node))?;
             Ok(context.done("node", node, "removed"))
+        }
+    }
+}
+
+/// The broker ends a long wait with a refusal, while the replicas go on filling.
+async fn until_moved<T>(request: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
+    loop {
+        match request().await {
+            Err(Error::Unavailable { reason }) if reason == STILL_MOVING => tokio::time::sleep(POLL).await,
+            result => return result,
         }
     }
 }

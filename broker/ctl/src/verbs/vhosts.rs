@@ -5,9 +5,9 @@ use serde_json::{Map, Value, json};
 use warren_api::client::Path;
 
 use super::InVhost;
-use crate::commands::Output;
 use crate::context::{Context, json_object, vhost_named};
 use crate::failure::Failure;
+use crate::output::Output;
 
 #[derive(Subcommand)]
 #[command(rename_all = "snake_case")]
@@ -28,7 +28,7 @@ pub enum Verb {
     ClearVhostLimits(InVhost),
     /// Makes deleting a vhost fail.
     EnableVhostProtectionFromDeletion { name: String },
-    /// Allows it again.
+    /// Allows a protected vhost to be deleted again.
     DisableVhostProtectionFromDeletion { name: String },
 }
 

@@ -3,7 +3,7 @@
 // These two files need nothing of the server, whose dependencies would triple the time of a fuzzing build.
 #[path = "../../../server/src/http/path.rs"]
 mod path;
-#[path = "../../../server/src/http/tables.rs"]
+#[path = "../../../server/src/json_tables.rs"]
 mod tables;
 
 use std::fmt::Debug;

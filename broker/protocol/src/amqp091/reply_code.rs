@@ -8,13 +8,6 @@ macro_rules! reply_codes {
         }
 
         impl ReplyCode {
-            pub fn from_code(code: u16) -> Option<Self> {
-                match code {
-                    $($code => Some(Self::$variant),)*
-                    _ => None,
-                }
-            }
-
             /// What a reply text starts with.
             pub fn name(self) -> &'static str {
                 match self {

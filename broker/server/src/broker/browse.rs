@@ -9,15 +9,13 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::oneshot;
-use warren_cluster::{Shard, shard_of};
+use warren_cluster::Shard;
 use warren_core::backup::{Fence, Marked, Page, PageRequest};
 use warren_core::ids::{ClientId, ConsumerId, QueueId};
 use warren_core::queue::{Mark, Op, Reply};
 
 use super::Broker;
 use crate::peers::{Answer, Call};
-use crate::runtime::ShardWork;
 
 const FENCE_PATIENCE: Duration = Duration::from_secs(5);
 const REPLICA_PATIENCE: Duration = Duration::from_secs(10);
@@ -85,7 +83,7 @@ impl Broker {
         if self.ask_within(queue, nothing, FENCE_PATIENCE).await != Reply::Done {
             return Err(LookError::Unavailable);
         }
-        let fence = self.inspect(queue, move |shard| shard.fence(queue)).await.flatten();
+        let fence = self.runtime().inspect_shard_of(queue, move |shard| shard.fence(queue)).await.flatten();
         let fence = fence.ok_or(LookError::Unavailable)?;
         match self.look(Look::Mark(queue, fence)).await? {
             Sight::Mark(mark) => Ok(Marked { fence, mark }),
@@ -128,21 +126,14 @@ impl Broker {
     }
 
     pub(super) async fn look_here(&self, look: Look) -> Sight {
-        let sight = self.inspect(look.queue(), move |shard| look.at(shard)).await.unwrap_or(Sight::Nothing);
+        let sight = self
+            .runtime()
+            .inspect_shard_of(look.queue(), move |shard| look.at(shard))
+            .await
+            .unwrap_or(Sight::Nothing);
         if let Sight::Unreadable(cause) = &sight {
             tracing::error!("cannot read this node's copy of a queue: {cause}");
         }
         sight
-    }
-
-    async fn inspect<T: Send + 'static>(
-        &self,
-        queue: QueueId,
-        look: impl FnOnce(&Shard) -> T + Send + 'static,
-    ) -> Option<T> {
-        let (runtime, (sender, answer)) = (self.runtime(), oneshot::channel());
-        let work = ShardWork::Inspect(Box::new(move |shard| _ = sender.send(look(shard))));
-        runtime.to_shard(shard_of(queue, runtime.shard_count()), work);
-        answer.await.ok()
     }
 }

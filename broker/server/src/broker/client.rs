@@ -1,11 +1,13 @@
 //! One connection's way to the shards. It sends and receives in batches.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::mpsc;
 use warren_cluster::client::{Event, Request};
 use warren_cluster::shard_of;
-use warren_core::ids::ClientId;
+use warren_core::ids::{ClientId, QueueId};
+use warren_core::queue::{Delivery, Op, Refusal, Reply};
 
 use crate::budget::Share;
 use crate::runtime::{EventSender, Runtime, ShardWork};
@@ -53,6 +55,27 @@ impl Client {
         let (events, share) = self.events.recv().await.expect("the client keeps a sender");
         self.share = Some(share);
         events
+    }
+
+    /// For a client with nothing else under way. Gives the reply, and what was delivered before it.
+    pub(super) async fn ask(&mut self, queue: QueueId, op: Op, patience: Duration) -> (Reply, Vec<Delivery>) {
+        self.submit(Request { queue, op, ticket: Some(0) });
+        self.flush();
+        let answered = async {
+            let mut delivered = Vec::new();
+            loop {
+                for event in self.next().await {
+                    match event {
+                        Event::Replied { reply, .. } => return (reply, delivered),
+                        Event::Delivered { deliveries, .. } => delivered.extend(deliveries),
+                        Event::Cancelled { .. } | Event::Activated { .. } => {}
+                    }
+                }
+            }
+        };
+        tokio::time::timeout(patience, answered)
+            .await
+            .unwrap_or((Reply::Refused(Refusal::Unavailable), Vec::new()))
     }
 }
 

@@ -89,9 +89,8 @@ impl Broker {
             }
             Some((node, tokio::time::timeout(PATIENCE, answer).await.ok()??))
         };
-        let nodes: Vec<NodeId> = status.contacts.reachable().filter(|&node| is_wanted(node)).collect();
         let mut asked = Vec::new();
-        for node in nodes {
+        for node in status.contacts.reachable().filter(|&node| is_wanted(node)) {
             asked.push(ask(node));
         }
         futures::future::join_all(asked).await.into_iter().flatten().collect()
@@ -135,7 +134,6 @@ impl Broker {
                     self.runtime().inspect_shards(move |shard| shard.hunger(&queues)).await.concat(),
                 )
             }
-            Call::CanRestore => Answer::CanRestore,
             Call::Admit(cluster) => Answer::Admission(self.admit(cluster, caller).await),
         }
     }

@@ -25,7 +25,6 @@ const POLL: Duration = Duration::from_secs(5);
 const LEADER_PATIENCE: Duration = Duration::from_secs(3);
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
-const TOO_MANY_OPEN_FILES: i32 = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
@@ -252,7 +251,7 @@ async fn on_disk<T: Send + 'static>(
     match tokio::task::spawn_blocking(move || read(&log)).await.ok()? {
         Ok(found) => Some(found),
         // Clients can cause this, and it passes.
-        Err(StorageError::Io { cause, .. }) if cause.raw_os_error() == Some(TOO_MANY_OPEN_FILES) => None,
+        Err(StorageError::Io { cause, .. }) if cause.raw_os_error() == Some(libc::EMFILE) => None,
         Err(error) => runtime::stop(&error),
     }
 }

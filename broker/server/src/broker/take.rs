@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tokio::time::timeout;
-use warren_cluster::client::{Event, Request};
+use warren_cluster::client::Request;
 use warren_core::ids::{ConsumerId, QueueId};
 use warren_core::queue::{Delivery, MessageId, Op, Outcome, Refusal, Reply};
 
@@ -28,7 +27,7 @@ impl Picked {
             self.client.submit(Request { queue, op, ticket: None });
         }
         // Unlike a count, this is answered only once the settlements are on disk.
-        exchange(&mut self.client, queue, Op::Credit { consumer, bytes: 0 }).await.0 == Reply::Done
+        self.client.ask(queue, Op::Credit { consumer, bytes: 0 }, ASK_PATIENCE).await.0 == Reply::Done
     }
 }
 
@@ -37,7 +36,7 @@ impl Broker {
     pub async fn pick(&self, queue: QueueId, ids: BTreeSet<MessageId>) -> Result<Picked, Refusal> {
         let mut client = self.client();
         let consumer = ConsumerId { client: client.id(), serial: 0 };
-        match exchange(&mut client, queue, Op::Pick { consumer, ids }).await {
+        match client.ask(queue, Op::Pick { consumer, ids }, ASK_PATIENCE).await {
             (Reply::Counts { .. }, deliveries) => Ok(Picked { deliveries, client, queue, consumer }),
             (reply, _) => Err(give_up(&mut client, queue, consumer, reply)),
         }
@@ -54,7 +53,7 @@ impl Broker {
         let (mut client, mut settlements) = (self.client(), Vec::new());
         let ending = loop {
             let consumer = ConsumerId { client: client.id(), serial: settlements.len() as u64 };
-            let (reply, mut deliveries) = exchange(&mut client, queue, Op::Get { consumer }).await;
+            let (reply, mut deliveries) = client.ask(queue, Op::Get { consumer }, ASK_PATIENCE).await;
             match (reply, deliveries.pop()) {
                 (Reply::Counts { ready, .. }, Some(delivery)) => {
                     settlements.push(Op::Settle {
@@ -77,7 +76,7 @@ impl Broker {
         self.counters().add(Figure::Delivered, settlements.len() as u64);
         settlements.into_iter().for_each(|op| client.submit(Request { queue, op, ticket: None }));
         // Its answer follows the settlements. Without one, the messages may be delivered again.
-        exchange(&mut client, queue, Op::Count { declared: false }).await;
+        client.ask(queue, Op::Count { declared: false }, ASK_PATIENCE).await;
         Ok(())
     }
 }
@@ -87,22 +86,4 @@ fn give_up(client: &mut Client, queue: QueueId, consumer: ConsumerId, reply: Rep
     client.submit(Request { queue, op: Op::Close { consumer }, ticket: None });
     client.flush();
     if let Reply::Refused(refusal) = reply { refusal } else { Refusal::Unavailable }
-}
-
-async fn exchange(client: &mut Client, queue: QueueId, op: Op) -> (Reply, Vec<Delivery>) {
-    client.submit(Request { queue, op, ticket: Some(0) });
-    client.flush();
-    let answered = async {
-        let mut delivered = Vec::new();
-        loop {
-            for event in client.next().await {
-                match event {
-                    Event::Replied { reply, .. } => return (reply, delivered),
-                    Event::Delivered { deliveries, .. } => delivered.extend(deliveries),
-                    Event::Cancelled { .. } | Event::Activated { .. } => {}
-                }
-            }
-        }
-    };
-    timeout(ASK_PATIENCE, answered).await.unwrap_or((Reply::Refused(Refusal::Unavailable), Vec::new()))
 }

@@ -17,6 +17,14 @@ const EVERYTHING: &str = ".*";
 #[derive(Args)]
 #[command(next_help_heading = "A new cluster")]
 pub struct FirstBoot {
+    /// The first user [default: guest, from loopback only]
+    #[arg(long, env = "WARREN_DEFAULT_USER", value_name = "NAME")]
+    default_user: Option<String>,
+
+    /// That user's password.
+    #[arg(long, env = "WARREN_DEFAULT_PASSWORD", hide_env_values = true, value_name = "PASSWORD")]
+    pub(super) default_password: Option<String>,
+
     /// The first vhost [default: /]
     #[arg(long, env = "WARREN_DEFAULT_VHOST", value_name = "NAME")]
     default_vhost: Option<String>,
@@ -78,11 +86,14 @@ impl Config {
     pub(crate) fn first_user(&self) -> FirstUser {
         let settings = &self.first_boot;
         let or = |setting: &Option<String>, default: &str| setting.as_deref().unwrap_or(default).to_owned();
-        let name = or(&self.default_user, GUEST);
+        let name = or(&settings.default_user, GUEST);
         FirstUser {
             loopback_only: name == GUEST && !settings.is_chosen_by_variable,
             name,
-            password_hash: PasswordHash::new(or(&self.default_password, GUEST).as_bytes(), system::random()),
+            password_hash: PasswordHash::new(
+                or(&settings.default_password, GUEST).as_bytes(),
+                system::random(),
+            ),
             tags: names(&or(&settings.default_user_tags, ADMINISTRATOR)),
             vhost: VhostUpdate {
                 name: or(&settings.default_vhost, "/"),
@@ -115,8 +126,9 @@ impl Config {
 
     pub(super) fn unused_by_first_boot(&self) -> Option<String> {
         // The operator makes its user itself.
+        let FirstBoot { default_user, default_password, .. } = &self.first_boot;
         let has_login =
-            self.founding == Founding::Auto && self.default_user.is_some() | self.default_password.is_some();
+            self.founding == Founding::Auto && (default_user.is_some() || default_password.is_some());
         let unused = match self.first_boot.definitions {
             Some(_) if has_login || !self.has_usual_rights() => {
                 "the default user and vhost: as in RabbitMQ, they are not made when definitions are loaded"

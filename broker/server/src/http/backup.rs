@@ -17,35 +17,28 @@ use super::{Answer, ApiError};
 use crate::audit::Deed;
 use crate::broker::browse::LookError;
 
-pub async fn serve(call: &Call, step: &str) -> Answer {
-    call.caller.require(Role::Administrator)?;
-    match step {
-        "definitions" => definitions(call).await,
-        "mark" => {
-            let queue: QueueId = decode(call)?;
-            let in_reach =
-                call.metadata.queue_by_id(queue).is_some_and(|it| can_have_leader(&call.broker, it));
-            let marked = if in_reach { call.broker.mark(queue).await } else { Err(LookError::Unavailable) };
-            answer(call, queue, marked).await
-        }
-        "page" => {
-            let request: PageRequest = decode(call)?;
-            let (queue, page) = (request.queue, call.broker.page(request).await);
-            if let (Some(queue), Ok(page)) = (call.metadata.queue_by_id(queue), &page)
-                && !page.pieces.is_empty()
-            {
-                call.broker
-                    .audit()
-                    .record_unless_repeated(&call.actor, Deed::to(queue, "back_up_messages", String::new()));
-            }
-            answer(call, queue, page).await
-        }
-        _ => Err(ApiError::no_route()),
-    }
+pub async fn mark(call: &Call) -> Answer {
+    let queue: QueueId = read_step(call)?;
+    let in_reach = call.metadata.queue_by_id(queue).is_some_and(|it| can_have_leader(&call.broker, it));
+    let marked = if in_reach { call.broker.mark(queue).await } else { Err(LookError::Unavailable) };
+    answer(call, queue, marked).await
 }
 
-/// The error does not quote the body, which may hold messages.
-pub fn decode<T: DeserializeOwned>(call: &Call) -> Result<T, ApiError> {
+pub async fn page(call: &Call) -> Answer {
+    let request: PageRequest = read_step(call)?;
+    let (queue, page) = (request.queue, call.broker.page(request).await);
+    if let (Some(queue), Ok(page)) = (call.metadata.queue_by_id(queue), &page)
+        && !page.pieces.is_empty()
+    {
+        let deed = Deed::to(queue, "back_up_messages", String::new());
+        call.broker.audit().record_unless_repeated(&call.actor, deed);
+    }
+    answer(call, queue, page).await
+}
+
+/// The body of an administrator's `POST`. The error does not quote it, as it may hold messages.
+pub fn read_step<T: DeserializeOwned>(call: &Call) -> Result<T, ApiError> {
+    call.caller.require(Role::Administrator)?;
     call.expect(Verb::Post)?;
     codec::decode(call.raw_body())
         .map_err(|_| ApiError::bad_request("the body is not one that this node's warrenctl sends"))
@@ -61,7 +54,8 @@ pub async fn catch_up(broker: &crate::broker::Broker) -> Result<(), ApiError> {
     Ok(())
 }
 
-async fn definitions(call: &Call) -> Answer {
+pub async fn definitions(call: &Call) -> Answer {
+    call.caller.require(Role::Administrator)?;
     call.expect(Verb::Get)?;
     catch_up(&call.broker).await?;
     call.audit(Deed::of_password_hashes("begin_backup"));

@@ -7,12 +7,12 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use warren_core::metadata::{Binding, BindingId, BindingSpec, Command, Destination, Target, Vhost};
+use warren_core::metadata::{Binding, BindingId, BindingSpec, Command, Destination, Metadata, Target, Vhost};
 use warren_protocol::amqp091::Table;
 
 use super::call::{Call, Verb};
 use super::exchanges::real_name;
-use super::json::{List, from_table, reply, with_owner};
+use super::json::{List, extend, from_table, reply, with_owner};
 use super::{Answer, ApiError};
 
 const ESCAPED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -155,18 +155,21 @@ fn show_implicit(call: &Call, vhost: &Vhost, queue: &Destination, name: &str) ->
 }
 
 fn show(call: &Call, vhost: &Vhost, source: &str, id: &BindingId, binding: &Binding) -> Value {
+    let mut shown = show_rule(&call.metadata, id, binding);
+    extend(&mut shown, json!({"vhost": vhost.name, "source": source, "properties_key": properties_key(id)}));
+    with_owner(shown, &binding.owner)
+}
+
+/// What a binding matches, and where it leads.
+pub fn show_rule(metadata: &Metadata, id: &BindingId, binding: &Binding) -> Value {
     let (kind, destination) = match &id.destination {
-        Destination::Queue(queue) => ("queue", call.metadata.queue_by_id(*queue).map(|queue| &queue.name)),
+        Destination::Queue(queue) => ("queue", metadata.queue_by_id(*queue).map(|queue| &queue.name)),
         Destination::Exchange(name) => ("exchange", Some(name)),
     };
-    let shown = json!({
-        "vhost": vhost.name,
-        "source": source,
+    json!({
         "destination": destination,
         "destination_type": kind,
         "routing_key": String::from_utf8_lossy(&id.key),
         "arguments": from_table(&binding.arguments),
-        "properties_key": properties_key(id),
-    });
-    with_owner(shown, &binding.owner)
+    })
 }

@@ -1,9 +1,8 @@
-//! `/api/warren`: health, founding and joining, and the cluster's members.
+//! `/api/warren`: founding and joining, and the cluster's members.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use serde_json::json;
 use warren_api::warren as api;
 use warren_cluster::placement::{blockers, moving_queues};
 use warren_core::ids::NodeId;
@@ -16,35 +15,19 @@ use super::call::{Call, Verb, no_content};
 use super::json::reply;
 use super::queue_view::{Reports, is_reachable};
 use super::{Answer, ApiError};
-use crate::broker::{Broker, NodeState};
+use crate::broker::NodeState;
 
 const MAX_RESTART_BLOCKERS: usize = 10;
 /// A DNS name, a colon and a port.
 const MAX_ADDRESS_BYTES: usize = 260;
 
-pub fn health(broker: &Broker, probe: &str) -> Answer {
-    match probe {
-        "ready" if !broker.status().ready => Err(ApiError::not_ready()),
-        "live" | "ready" => reply(json!({"status": "ok"})),
-        _ => Err(ApiError::no_route()),
-    }
+/// A monitor may look at the cluster, and an administrator change it.
+pub fn authorize(call: &Call) -> Result<(), ApiError> {
+    call.caller.require(if call.verb == Verb::Get { Role::Monitoring } else { Role::Administrator })
 }
 
-pub async fn serve(call: &Call, path: &[&str]) -> Answer {
-    call.caller.require(if call.verb == Verb::Get { Role::Monitoring } else { Role::Administrator })?;
-    match *path {
-        ["node"] => node(call),
-        ["found"] => found(call).await,
-        ["join"] => join(call).await,
-        ["cluster"] => cluster(call).await,
-        ["nodes", name, "decommission"] => decommission(call, name).await,
-        ["nodes", name, "zone"] => set_zone(call, name).await,
-        ["recovery"] => super::recovery::serve(call).await,
-        _ => Err(ApiError::no_route()),
-    }
-}
-
-fn node(call: &Call) -> Answer {
+pub fn node(call: &Call) -> Answer {
+    authorize(call)?;
     call.expect(Verb::Get)?;
     let status = call.broker.status();
     reply(api::Node {
@@ -61,7 +44,8 @@ fn node(call: &Call) -> Answer {
     })
 }
 
-async fn found(call: &Call) -> Answer {
+pub async fn found(call: &Call) -> Answer {
+    authorize(call)?;
     call.expect(Verb::Post)?;
     let request: api::Found = call.typed_body()?;
     check_addresses("nodes", request.nodes.iter().map(|node| &node.address))?;
@@ -82,7 +66,8 @@ async fn found(call: &Call) -> Answer {
     no_content()
 }
 
-async fn join(call: &Call) -> Answer {
+pub async fn join(call: &Call) -> Answer {
+    authorize(call)?;
     call.expect(Verb::Post)?;
     let request: api::Join = call.typed_body()?;
     check_addresses("peers", request.peers.iter())?;
@@ -113,7 +98,8 @@ fn check_addresses<'a>(
     }
 }
 
-async fn decommission(call: &Call, name: &str) -> Answer {
+pub async fn decommission(call: &Call, name: &str) -> Answer {
+    authorize(call)?;
     let change = match call.verb {
         Verb::Put => RosterChange::Decommission,
         Verb::Delete => RosterChange::Recommission,
@@ -122,7 +108,8 @@ async fn decommission(call: &Call, name: &str) -> Answer {
     change_member(call, name, change).await
 }
 
-async fn set_zone(call: &Call, name: &str) -> Answer {
+pub async fn set_zone(call: &Call, name: &str) -> Answer {
+    authorize(call)?;
     call.expect(Verb::Put)?;
     let api::Zone { zone } = call.typed_body()?;
     if zone.as_ref().is_some_and(|zone| !(1..=MAX_NAME_BYTES).contains(&zone.len())) {
@@ -134,17 +121,13 @@ async fn set_zone(call: &Call, name: &str) -> Answer {
 }
 
 async fn change_member(call: &Call, name: &str, change: impl FnOnce(NodeId) -> RosterChange) -> Answer {
-    let status = call.broker.status();
-    if !status.ready {
-        return Err(ApiError::not_ready());
-    }
-    let missing = || if status.in_contact { ApiError::not_found() } else { ApiError::no_majority() };
-    let node = call.metadata.roster().named(name).ok_or_else(missing)?;
+    let node = call.metadata.roster().named(name).ok_or_else(ApiError::not_found)?;
     call.submit(Command::Roster(change(node.info.id))).await?;
     no_content()
 }
 
-async fn cluster(call: &Call) -> Answer {
+pub async fn cluster(call: &Call) -> Answer {
+    authorize(call)?;
     call.expect(Verb::Get)?;
     let status = call.broker.status();
     let cluster_id =
@@ -201,6 +184,7 @@ fn member(call: &Call, record: &NodeRecord, metadata_voters: &[NodeId], reports:
         name: record.info.name.clone(),
         address: record.info.address.clone(),
         zone: record.zone.clone(),
+        protocol_version: record.version,
         decommissioning,
         reachable: reachable(node),
         metadata_voter: metadata_voters.contains(&node),

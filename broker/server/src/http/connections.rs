@@ -1,4 +1,4 @@
-//! `/api/connections` and `/api/consumers`, for every protocol.
+//! `/api/connections`, for every protocol.
 
 use futures::future::join_all;
 use serde_json::{Value, json};

@@ -1,9 +1,9 @@
-//! `/api/health/checks`. A check that fails is a 503 with its reason.
+//! `/api/health/checks` and the probes. A check that fails is a 503 with its reason.
 
 use std::collections::BTreeSet;
 
 use axum::Json;
-use axum::http::StatusCode;
+use axum::http::{Method, StatusCode};
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
 use warren_core::access::Pattern;
@@ -12,41 +12,29 @@ use warren_core::policy::kind_name;
 use warren_core::queue::QueueKind;
 
 use super::auth::Role;
-use super::call::{Call, Verb};
+use super::call::Call;
 use super::cluster::{members, metadata_needs, queue_needs};
 use super::json::{extend, reply};
 use super::queue_view::{is_reachable, reports_of};
 use super::{Answer, ApiError};
+use crate::broker::Broker;
 use crate::system;
 
 /// How many queues a failed check names.
 const MAX_NAMED: usize = 1000;
 const DAY_SECONDS: u64 = 24 * 3600;
-
-pub async fn serve(call: &Call, path: &[&str]) -> Answer {
-    call.expect(Verb::Get)?;
-    let status = call.broker.status();
-    match *path {
-        ["alarms"] => alarms(call, false),
-        ["local-alarms"] => alarms(call, true),
-        ["is-in-service"] | ["metadata-store", "initialized"] => verdict(status.ready, NOT_READY, json!({})),
-        ["metadata-store", "initialized", "with-data"] => verdict(status.ready, NOT_READY, json!({})),
-        ["virtual-hosts"] => verdict(status.ready && status.in_contact, NO_MAJORITY, json!({})),
-        ["ready-to-serve-clients"] => ready_for_clients(call),
-        ["below-node-connection-limit"] => verdict(call.broker.takes_connections(), FULL, json!({})),
-        ["reached-target-cluster-size"] => whole_cluster(call),
-        ["port-listener", port] => port_listener(call, port),
-        ["protocol-listener", protocols] => protocol_listener(call, protocols),
-        ["certificate-expiration", within, unit] => certificate(call, within, unit),
-        ["node-is-quorum-critical"] => quorum_critical(call).await,
-        ["quorum-queues-without-elected-leaders", ref rest @ ..] => self::leaders(call, rest).await,
-        _ => Err(ApiError::no_route()),
-    }
-}
-
 const NOT_READY: &str = "the node has no cluster, is catching up, or is stopping";
 const NO_MAJORITY: &str = "the node is not ready, or not in contact with a majority of the cluster";
 const FULL: &str = "node connection limit is reached";
+
+/// `/api/warren/health`, which takes no login and tells nothing else.
+pub fn probe(broker: &Broker, method: &Method, needs_ready: bool) -> Answer {
+    match *method {
+        Method::GET | Method::HEAD if needs_ready && !broker.status().ready => Err(ApiError::not_ready()),
+        Method::GET | Method::HEAD => reply(json!({"status": "ok"})),
+        _ => Err(ApiError::only("GET")),
+    }
+}
 
 fn verdict(is_healthy: bool, reason: &str, details: Value) -> Answer {
     if is_healthy {
@@ -57,7 +45,7 @@ fn verdict(is_healthy: bool, reason: &str, details: Value) -> Answer {
     Ok((StatusCode::SERVICE_UNAVAILABLE, Json(body)).into_response())
 }
 
-fn alarms(call: &Call, only_here: bool) -> Answer {
+pub fn alarms(call: &Call, only_here: bool) -> Answer {
     let status = call.broker.status();
     let mut found = Vec::new();
     for node in members(call).filter(|node| !only_here || node.info.id == status.node.id) {
@@ -73,21 +61,31 @@ fn alarms(call: &Call, only_here: bool) -> Answer {
     verdict(found.is_empty(), &reason, json!({"alarms": found}))
 }
 
-fn ready_for_clients(call: &Call) -> Answer {
-    match call.broker.status().ready {
-        true => verdict(call.broker.takes_connections(), FULL, json!({})),
-        false => verdict(false, NOT_READY, json!({})),
-    }
+pub fn in_service(call: &Call) -> Answer {
+    verdict(call.broker.status().ready, NOT_READY, json!({}))
 }
 
-fn whole_cluster(call: &Call) -> Answer {
+pub fn in_contact(call: &Call) -> Answer {
+    let status = call.broker.status();
+    verdict(status.ready && status.in_contact, NO_MAJORITY, json!({}))
+}
+
+pub fn has_room(call: &Call) -> Answer {
+    verdict(call.broker.takes_connections(), FULL, json!({}))
+}
+
+pub fn ready_for_clients(call: &Call) -> Answer {
+    if call.broker.status().ready { has_room(call) } else { verdict(false, NOT_READY, json!({})) }
+}
+
+pub fn whole_cluster(call: &Call) -> Answer {
     let away = members(call).filter(|node| !is_reachable(&call.broker, node.info.id));
     let away: Vec<_> = away.map(|node| &node.info.name).collect();
     let is_whole = call.broker.status().ready && away.is_empty();
     verdict(is_whole, "not every member of the cluster is in contact", json!({"missing": away}))
 }
 
-fn port_listener(call: &Call, port: &str) -> Answer {
+pub fn port_listener(call: &Call, port: &str) -> Answer {
     let port: u16 = port.parse().map_err(|_| ApiError::bad_request("Invalid port"))?;
     let ports: Vec<_> = call.broker.listeners().open().map(|(.., address)| address.port()).collect();
     if ports.contains(&port) {
@@ -96,7 +94,7 @@ fn port_listener(call: &Call, port: &str) -> Answer {
     verdict(false, "No active listener", json!({"missing": port, "ports": ports}))
 }
 
-fn protocol_listener(call: &Call, wanted: &str) -> Answer {
+pub fn protocol_listener(call: &Call, wanted: &str) -> Answer {
     let open: BTreeSet<_> = call.broker.listeners().open().map(|(_, protocol, _)| protocol).collect();
     let wanted = wanted.to_lowercase();
     let missing: Vec<_> = wanted.split(',').map(listener_for).filter(|it| !open.contains(it)).collect();
@@ -119,7 +117,7 @@ fn listener_for(protocol: &str) -> &str {
     }
 }
 
-fn certificate(call: &Call, within: &str, unit: &str) -> Answer {
+pub fn certificate(call: &Call, within: &str, unit: &str) -> Answer {
     let count: u32 = within.parse().map_err(|_| ApiError::bad_request("Invalid expiration value."))?;
     let days = match unit.to_lowercase().as_str() {
         "days" => 1,
@@ -134,7 +132,7 @@ fn certificate(call: &Call, within: &str, unit: &str) -> Answer {
     verdict(expiry.is_none(), "Certificates expiring", json!({"expired": expired}))
 }
 
-async fn quorum_critical(call: &Call) -> Answer {
+pub async fn quorum_critical(call: &Call) -> Answer {
     let (node, reports) = (call.broker.incarnation().node, call.broker.queue_reports(None).await);
     let critical = call.metadata.queues().filter(|queue| queue_needs(call, node, queue, &reports));
     let critical: Vec<_> = critical.map(|queue| &**queue).collect();
@@ -143,17 +141,7 @@ async fn quorum_critical(call: &Call) -> Answer {
     verdict(is_spare, reason, name_queues(call, &critical)?)
 }
 
-async fn leaders(call: &Call, path: &[&str]) -> Answer {
-    match *path {
-        ["all-vhosts"] => leaderless(call, None, "").await,
-        ["all-vhosts", "pattern", pattern] => leaderless(call, None, pattern).await,
-        ["vhost", vhost] => leaderless(call, Some(vhost), "").await,
-        ["vhost", vhost, "pattern", pattern] => leaderless(call, Some(vhost), pattern).await,
-        _ => Err(ApiError::no_route()),
-    }
-}
-
-async fn leaderless(call: &Call, vhost: Option<&str>, pattern: &str) -> Answer {
+pub async fn leaderless(call: &Call, vhost: Option<&str>, pattern: &str) -> Answer {
     let (vhosts, pattern) = (call.vhosts_as(Role::Monitoring, vhost)?, Pattern::affordable(pattern)?);
     let mut queues = Vec::new();
     for vhost in vhosts {

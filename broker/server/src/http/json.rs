@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use warren_core::metadata::Name;
 
 use super::Answer;
-pub use super::tables::{from_field, from_table, to_table};
+pub use crate::json_tables::{from_field, from_table, to_table};
 
 /// A list lets other tasks run after each such amount.
 const SLICE_BYTES: usize = 16 * 1024;

@@ -13,48 +13,36 @@ pub fn show(limits: &Limits) -> Value {
     limits.iter().map(|(limit, value)| (limit.name(), value)).collect()
 }
 
-pub async fn of_vhosts(call: &Call, path: &[&str]) -> Answer {
-    match *path {
-        [] | [_] => {
-            let vhosts = call.vhosts_as(Role::Monitoring, path.first().copied())?;
-            let entries = vhosts.into_iter().map(|vhost| (&*vhost.name, &vhost.limits)).collect();
-            list(call, "vhost", entries).await
-        }
-        [vhost, limit] => {
-            let (limit, value) = read(call, &Limit::OF_VHOSTS, limit)?;
-            call.change(Command::SetVhostLimit { vhost: vhost.to_owned(), limit, value }).await?;
-            no_content()
-        }
-        _ => Err(ApiError::no_route()),
-    }
+pub async fn of_vhosts(call: &Call, only: Option<&str>) -> Answer {
+    let vhosts = call.vhosts_as(Role::Monitoring, only)?;
+    list(call, "vhost", vhosts.into_iter().map(|vhost| (&*vhost.name, &vhost.limits)).collect()).await
 }
 
-pub async fn of_users(call: &Call, path: &[&str]) -> Answer {
-    match *path {
-        [] => {
-            let own = |name: &str| call.caller.is(Role::Administrator) || call.caller.name() == Some(name);
-            let entries = call
-                .metadata
-                .users()
-                .filter(|user| own(&user.name))
-                .map(|user| (&*user.name, &user.limits))
-                .collect();
-            list(call, "user", entries).await
-        }
-        [name] => {
-            if call.caller.name() != Some(name) {
-                call.caller.require(Role::Administrator)?;
-            }
-            let user = call.metadata.user(name).ok_or_else(ApiError::not_found)?;
-            list(call, "user", vec![(name, &user.limits)]).await
-        }
-        [user, limit] => {
-            let (limit, value) = read(call, &Limit::OF_USERS, limit)?;
-            call.change(Command::SetUserLimit { user: user.to_owned(), limit, value }).await?;
-            no_content()
-        }
-        _ => Err(ApiError::no_route()),
+pub async fn set_for_vhost(call: &Call, vhost: &str, limit: &str) -> Answer {
+    let (limit, value) = read(call, &Limit::OF_VHOSTS, limit)?;
+    call.change(Command::SetVhostLimit { vhost: vhost.to_owned(), limit, value }).await?;
+    no_content()
+}
+
+pub async fn of_users(call: &Call) -> Answer {
+    let is_visible = |name: &str| call.caller.is(Role::Administrator) || call.caller.name() == Some(name);
+    let users = call.metadata.users().filter(|user| is_visible(&user.name));
+    let entries = users.map(|user| (&*user.name, &user.limits)).collect();
+    list(call, "user", entries).await
+}
+
+pub async fn of_user(call: &Call, name: &str) -> Answer {
+    if call.caller.name() != Some(name) {
+        call.caller.require(Role::Administrator)?;
     }
+    let user = call.metadata.user(name).ok_or_else(ApiError::not_found)?;
+    list(call, "user", vec![(name, &user.limits)]).await
+}
+
+pub async fn set_for_user(call: &Call, user: &str, limit: &str) -> Answer {
+    let (limit, value) = read(call, &Limit::OF_USERS, limit)?;
+    call.change(Command::SetUserLimit { user: user.to_owned(), limit, value }).await?;
+    no_content()
 }
 
 async fn list(call: &Call, subject: &str, entries: Vec<(&str, &Limits)>) -> Answer {

@@ -8,10 +8,10 @@ use axum::response::Response;
 use futures::StreamExt;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::call::Verb;
 use super::{Answer, ApiError};
 use crate::budget::{Budget, Share};
 use crate::capacity::Capacity;
+use crate::http_server::counted;
 
 pub const MAX_BODY_BYTES: usize = 1 << 20;
 const BODY_TIME: Duration = Duration::from_secs(30);
@@ -29,21 +29,14 @@ pub struct Load {
     replays: Semaphore,
 }
 
-/// Bytes that count until the last reference to them is gone.
-struct Counted<T> {
-    bytes: T,
-    _share: Share,
-}
-
-impl<T: AsRef<[u8]>> AsRef<[u8]> for Counted<T> {
-    fn as_ref(&self) -> &[u8] {
-        self.bytes.as_ref()
-    }
-}
-
-/// Whether a `POST` there has an answer that may be large.
-pub fn reads_by_post(path: &[&str]) -> bool {
-    matches!(path, ["queues", _, _, "get"] | ["warren", _, _, _, "browse" | "trace"])
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cost {
+    Small,
+    /// Grows with the topology, the users or the connections.
+    List,
+    /// A `POST` whose answer may be large.
+    Report,
+    Replay,
 }
 
 impl Load {
@@ -66,23 +59,12 @@ impl Load {
         })
     }
 
-    /// For a request that builds something large.
-    pub async fn turn(&self, verb: Verb, path: &[&str]) -> Option<SemaphorePermit<'_>> {
-        match path {
-            ["definitions" | "all-configuration", ..] => {}
-            ["warren", "queues", _, _, "replay"] => return self.replays.acquire().await.ok(),
-            _ if reads_by_post(path) => {}
-            _ if verb != Verb::Get => return None,
-            [
-                "queues" | "exchanges" | "bindings" | "consumers" | "policies" | "operator-policies",
-                rest @ ..,
-            ] if rest.len() <= 1 => {}
-            ["connections" | "channels"] | ["vhosts", _, "connections" | "channels"] => {}
-            ["connections", "username", _] | ["warren", "audit"] | ["parameters", ..] => {}
-            ["stream", "connections" | "publishers" | "consumers", ..] => {}
-            _ => return None,
+    pub async fn turn(&self, cost: Cost) -> Option<SemaphorePermit<'_>> {
+        match cost {
+            Cost::Small => None,
+            Cost::List | Cost::Report => self.lists.acquire().await.ok(),
+            Cost::Replay => self.replays.acquire().await.ok(),
         }
-        self.lists.acquire().await.ok()
     }
 
     pub async fn read_body(&self, body: Body, limit: usize) -> Result<Bytes, ApiError> {
@@ -107,7 +89,7 @@ impl Load {
                 }
                 bytes.extend_from_slice(&chunk);
             }
-            Ok(Bytes::from_owner(Counted { bytes, _share: share }))
+            Ok(counted(bytes, share))
         };
         tokio::time::timeout(BODY_TIME, read).await.unwrap_or_else(|_| {
             let reason = format!("the body did not arrive within {BODY_TIME:?}");
@@ -133,8 +115,8 @@ impl Load {
         let (head, body) = answer.into_parts();
         let bytes =
             to_bytes(body, usize::MAX).await.map_err(|error| ApiError::unavailable(error.to_string()))?;
-        let counted = Counted { _share: self.bodies.force(bytes.len()), bytes };
-        Ok(Response::from_parts(head, Bytes::from_owner(counted).into()))
+        let share = self.bodies.force(bytes.len());
+        Ok(Response::from_parts(head, counted(bytes, share).into()))
     }
 
     fn no_room(&self) -> ApiError {

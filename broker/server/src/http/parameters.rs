@@ -20,15 +20,11 @@ use crate::links;
 const LIMITS: &str = "vhost-limits";
 const OPERATOR_POLICY: &str = "operator_policy";
 
-pub async fn serve(call: &Call, path: &[&str]) -> Answer {
+pub async fn one(call: &Call, component: &str, vhost: &str, name: &str) -> Answer {
     call.caller.require(Role::Policymaker)?;
-    match *path {
-        [] | [_] | [_, _] => list(call, path.first().copied(), path.get(1).copied()).await,
-        [component, vhost, name] => match Component::named(component) {
-            Some(component) => of_a_link(call, component, call.vhost(vhost)?, name).await,
-            None => one(call, component, call.vhost(vhost)?, name).await,
-        },
-        _ => Err(ApiError::no_route()),
+    match Component::named(component) {
+        Some(component) => of_a_link(call, component, call.vhost(vhost)?, name).await,
+        None => of_limits_or_policy(call, component, call.vhost(vhost)?, name).await,
     }
 }
 
@@ -70,7 +66,8 @@ async fn of_a_link(call: &Call, component: Component, vhost: &Vhost, name: &str)
     }
 }
 
-async fn list(call: &Call, component: Option<&str>, vhost: Option<&str>) -> Answer {
+pub async fn list(call: &Call, component: Option<&str>, vhost: Option<&str>) -> Answer {
+    call.caller.require(Role::Policymaker)?;
     call.expect(Verb::Get)?;
     let mut list = List::default();
     for vhost in call.vhosts(vhost)? {
@@ -84,7 +81,7 @@ async fn list(call: &Call, component: Option<&str>, vhost: Option<&str>) -> Answ
     list.reply()
 }
 
-async fn one(call: &Call, component: &str, vhost: &Vhost, name: &str) -> Answer {
+async fn of_limits_or_policy(call: &Call, component: &str, vhost: &Vhost, name: &str) -> Answer {
     let present = of_vhost(vhost).find(|it| it["component"] == component && it["name"] == name);
     let value = match call.verb {
         Verb::Get => return reply(present.ok_or_else(ApiError::not_found)?),

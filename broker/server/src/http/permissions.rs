@@ -5,6 +5,7 @@ use warren_core::access::{Permission, TopicPermission};
 use warren_core::metadata::{Command, Vhost};
 
 use super::auth::Role;
+use super::body::Body;
 use super::call::{Call, OBJECT_METHODS, Verb};
 use super::json::{List, reply, with_owner};
 use super::{Answer, ApiError};
@@ -51,15 +52,7 @@ pub async fn one(call: &Call, vhost: &str, user: &str) -> Answer {
             &user,
             call.metadata.permission(&vhost, &user).ok_or_else(ApiError::not_found)?,
         )),
-        Verb::Put => {
-            let mut body = call.body()?;
-            let [configure, write, read] =
-                ["configure", "write", "read"].map(|field| body.required_text(field));
-            let command =
-                Command::PutPermission { vhost, user, configure: configure?, write: write?, read: read? };
-            body.finish()?;
-            put(call, command).await
-        }
+        Verb::Put => put(call, read(vhost, user, call.body()?)?).await,
         Verb::Delete => call.delete(Command::DeletePermission { vhost, user }).await,
         _ => Err(ApiError::only(OBJECT_METHODS)),
     }
@@ -78,15 +71,7 @@ pub async fn topics(call: &Call, vhost: &str, user: &str, exchange: Option<&str>
                 .collect();
             if shown.is_empty() { Err(ApiError::not_found()) } else { reply(shown) }
         }
-        (Verb::Put, None) => {
-            let mut body = call.body()?;
-            let [exchange, write, read] =
-                ["exchange", "write", "read"].map(|field| body.required_text(field));
-            let command =
-                Command::PutTopicPermission { vhost, user, exchange: exchange?, write: write?, read: read? };
-            body.finish()?;
-            put(call, command).await
-        }
+        (Verb::Put, None) => put(call, read_topic(vhost, user, call.body()?)?).await,
         (Verb::Delete, _) => {
             call.delete(Command::DeleteTopicPermission { vhost, user, exchange: exchange.map(str::to_owned) })
                 .await
@@ -94,6 +79,19 @@ pub async fn topics(call: &Call, vhost: &str, user: &str, exchange: Option<&str>
         (_, None) => Err(ApiError::only(OBJECT_METHODS)),
         (_, Some(_)) => Err(ApiError::only("GET, DELETE")),
     }
+}
+
+pub fn read(vhost: String, user: String, mut body: Body) -> Result<Command, ApiError> {
+    let [configure, write, read] = ["configure", "write", "read"].map(|field| body.required_text(field));
+    let command = Command::PutPermission { vhost, user, configure: configure?, write: write?, read: read? };
+    body.finish().map(|()| command)
+}
+
+pub fn read_topic(vhost: String, user: String, mut body: Body) -> Result<Command, ApiError> {
+    let [exchange, write, read] = ["exchange", "write", "read"].map(|field| body.required_text(field));
+    let command =
+        Command::PutTopicPermission { vhost, user, exchange: exchange?, write: write?, read: read? };
+    body.finish().map(|()| command)
 }
 
 /// Here RabbitMQ answers a missing vhost or user with 400. An owner gets 404, to tell it to wait for them.

@@ -10,15 +10,7 @@ use super::call::{Call, OBJECT_METHODS, Verb};
 use super::json::{List, extend, from_table, reply, with_owner};
 use super::{Answer, ApiError};
 
-pub async fn serve(call: &Call, kind: PolicyKind, path: &[&str]) -> Answer {
-    match *path {
-        [] | [_] => list(call, kind, path.first().copied()).await,
-        [vhost, name] => one(call, kind, vhost, name).await,
-        _ => Err(ApiError::no_route()),
-    }
-}
-
-async fn list(call: &Call, kind: PolicyKind, vhost: Option<&str>) -> Answer {
+pub async fn list(call: &Call, kind: PolicyKind, vhost: Option<&str>) -> Answer {
     call.expect(Verb::Get)?;
     let mut list = List::default();
     for vhost in call.vhosts(vhost)? {
@@ -29,7 +21,7 @@ async fn list(call: &Call, kind: PolicyKind, vhost: Option<&str>) -> Answer {
     list.reply()
 }
 
-async fn one(call: &Call, kind: PolicyKind, vhost: &str, name: &str) -> Answer {
+pub async fn one(call: &Call, kind: PolicyKind, vhost: &str, name: &str) -> Answer {
     call.caller.require(if kind == PolicyKind::Regular { Role::Policymaker } else { Role::Administrator })?;
     let found = call.vhost(vhost)?.policy(kind, name);
     match call.verb {

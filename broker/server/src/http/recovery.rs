@@ -5,10 +5,11 @@ use warren_core::ids::NodeId;
 
 use super::call::{Call, Verb};
 use super::json::reply;
-use super::{Answer, ApiError};
+use super::{Answer, ApiError, cluster};
 use crate::broker::NodeState;
 
 pub async fn serve(call: &Call) -> Answer {
+    cluster::authorize(call)?;
     if !matches!(call.verb, Verb::Get | Verb::Post) {
         return Err(ApiError::only("GET, POST"));
     }

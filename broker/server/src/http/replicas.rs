@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use warren_api::management::STILL_MOVING;
 use warren_cluster::placement::changed_by_hand;
 use warren_core::access::Pattern;
 use warren_core::ids::{NodeId, QueueId};
@@ -148,7 +149,7 @@ async fn settled(call: &Call, queues: &[QueueId]) -> Result<std::sync::Arc<Metad
     };
     match tokio::time::timeout(MOVE_PATIENCE, changes.wait_for(is_still)).await {
         Ok(Ok(metadata)) => Ok(metadata.clone()),
-        _ => Err(ApiError::unavailable("replicas are still moving: repeat the request to go on waiting")),
+        _ => Err(ApiError::unavailable(STILL_MOVING)),
     }
 }
 

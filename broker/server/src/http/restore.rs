@@ -17,7 +17,7 @@ use warren_protocol::amqp10::Sections;
 use warren_protocol::amqp091::Properties;
 
 use super::auth::{Caller, Role};
-use super::backup::{catch_up, decode, encode};
+use super::backup::{catch_up, encode, read_step};
 use super::call::Call;
 use super::queue_view::can_have_leader;
 use super::{Answer, ApiError};
@@ -37,24 +37,25 @@ pub fn body_limit(broker: &Broker, headers: &HeaderMap, peer: SocketAddr, path: 
     caller.is(Role::Administrator).then(|| max_page_bytes(broker))
 }
 
-pub async fn serve(call: &Call, step: &str) -> Answer {
-    call.caller.require(Role::Administrator)?;
-    match step {
-        "check" => encode(&check(call, decode(call)?).await?),
-        "definitions" => encode(&import(call, decode(call)?).await?),
-        "messages" => encode(&fill(call, decode(call)?).await?),
-        _ => Err(ApiError::no_route()),
-    }
+pub async fn check(call: &Call) -> Answer {
+    encode(&vacancies(call, read_step(call)?).await?)
 }
 
-/// A node of a version without restores would stop at the first such entry in its log.
-async fn check_versions(call: &Call) -> Result<(), ApiError> {
-    let answers = call.broker.gather(peers::Call::CanRestore, |_| true).await;
+pub async fn definitions(call: &Call) -> Answer {
+    encode(&import(call, read_step(call)?).await?)
+}
+
+pub async fn messages(call: &Call) -> Answer {
+    encode(&fill(call, read_step(call)?).await?)
+}
+
+async fn check_all_up(call: &Call) -> Result<(), ApiError> {
+    let answers = call.broker.gather(peers::Call::NodeReport(0), |_| true).await;
     let (metadata, answered) = (call.broker.metadata(), |id| answers.iter().any(|(node, _)| *node == id));
     let roster = metadata.roster();
     match roster.nodes().find(|node| !roster.is_removed(node.info.id) && !answered(node.info.id)) {
         Some(node) => Err(ApiError::unavailable(format!(
-            "a restore needs every node, and '{}' is down or of a version that cannot restore",
+            "a restore needs every node, and '{}' is down",
             node.info.name
         ))),
         None => Ok(()),
@@ -79,11 +80,11 @@ fn check_sizes(call: &Call, body: usize, page: usize) -> Result<(), ApiError> {
     )))
 }
 
-async fn check(call: &Call, check: Check) -> Result<Vec<Vacancy>, ApiError> {
+async fn vacancies(call: &Call, check: Check) -> Result<Vec<Vacancy>, ApiError> {
     check_count("queues", check.queues.len())?;
     check_sizes(call, check.largest_body, check.largest_page)?;
     call.check_alarms()?;
-    check_versions(call).await?;
+    check_all_up(call).await?;
     catch_up(&call.broker).await?;
     let vacancies =
         check.queues.iter().map(|(name, is_stream)| vacancy(call, check.backup, name, *is_stream));
@@ -112,7 +113,7 @@ fn suits(queue: &QueueRecord, is_stream: bool) -> bool {
 
 async fn import(call: &Call, definitions: Vec<Definition>) -> Result<Vec<Imported>, ApiError> {
     check_count("definitions", definitions.len())?;
-    check_versions(call).await?;
+    check_all_up(call).await?;
     let mut results = Vec::new();
     // Those of one kind do not depend on each other, and so can share a write.
     for alike in definitions.chunk_by(|a, b| discriminant(a) == discriminant(b)) {
@@ -161,7 +162,7 @@ async fn fill(call: &Call, Fill { queue: name, mut restore }: Fill) -> Result<Fi
     check_sizes(call, restore.pieces.iter().map(Piece::body_size).max().unwrap_or(0), 0)?;
     call.check_alarms()?;
     if restore.first == 0 {
-        check_versions(call).await?;
+        check_all_up(call).await?;
     }
     if call.metadata.queue(&name.vhost, &name.name).is_none() {
         catch_up(&call.broker).await?;

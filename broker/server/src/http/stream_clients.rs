@@ -16,39 +16,34 @@ use crate::directory::{ConsumerDetails, Protocol, Selection};
 
 const STREAM: Option<Protocol> = Some(Protocol::Stream);
 
-pub async fn serve(call: &Call, path: &[&str]) -> Answer {
-    let within =
-        |vhost: &str| Selection { protocol: STREAM, vhost: Some(vhost.into()), ..Selection::default() };
-    let visible = |vhost| connections::visible(call, STREAM, vhost);
-    match *path {
-        ["connections"] => connections::list(call, STREAM, None).await,
-        ["connections", vhost] => connections::list(call, STREAM, Some(vhost)).await,
-        ["connections", vhost, name] => connections::one(call, within(vhost), name).await,
-        ["connections", vhost, name, part @ ("publishers" | "consumers")] => {
-            call.expect(Verb::Get)?;
-            let found = [connections::named(call, within(vhost), name).await?];
-            if part == "publishers" {
-                publishers(call, &found, None).await
-            } else {
-                consumers(call, &found).await
-            }
-        }
-        ["publishers"] => publishers(call, &visible(None).await?, None).await,
-        ["publishers", vhost] => publishers(call, &visible(Some(vhost)).await?, None).await,
-        ["publishers", vhost, stream] => {
-            let found = visible(Some(vhost)).await?;
-            call.metadata.queue(vhost, stream).ok_or_else(ApiError::not_found)?;
-            publishers(call, &found, Some(stream)).await
-        }
-        ["consumers"] => consumers(call, &visible(None).await?).await,
-        ["consumers", vhost] => consumers(call, &visible(Some(vhost)).await?).await,
-        [vhost, stream, "tracking"] => tracking(call, vhost, stream).await,
-        _ => Err(ApiError::no_route()),
+pub fn within(vhost: &str) -> Selection {
+    Selection { protocol: STREAM, vhost: Some(vhost.into()), ..Selection::default() }
+}
+
+pub async fn publishers(call: &Call, vhost: Option<&str>, stream: Option<&str>) -> Answer {
+    let found = connections::visible(call, STREAM, vhost).await?;
+    if let Some((vhost, stream)) = vhost.zip(stream) {
+        call.metadata.queue(vhost, stream).ok_or_else(ApiError::not_found)?;
     }
+    list_publishers(call, &found, stream).await
+}
+
+pub async fn publishers_on(call: &Call, vhost: &str, connection: &str) -> Answer {
+    call.expect(Verb::Get)?;
+    list_publishers(call, &[connections::named(call, within(vhost), connection).await?], None).await
+}
+
+pub async fn consumers(call: &Call, vhost: Option<&str>) -> Answer {
+    list_consumers(call, &connections::visible(call, STREAM, vhost).await?).await
+}
+
+pub async fn consumers_on(call: &Call, vhost: &str, connection: &str) -> Answer {
+    call.expect(Verb::Get)?;
+    list_consumers(call, &[connections::named(call, within(vhost), connection).await?]).await
 }
 
 /// Consumers' stored offsets, and publishers' last ids.
-async fn tracking(call: &Call, vhost: &str, name: &str) -> Answer {
+pub async fn tracking(call: &Call, vhost: &str, name: &str) -> Answer {
     call.expect(Verb::Get)?;
     let stream = Some(find(call, vhost, name)?)
         .filter(|it| it.kind == QueueKind::Stream)
@@ -71,7 +66,7 @@ async fn tracking(call: &Call, vhost: &str, name: &str) -> Answer {
     })
 }
 
-async fn publishers(call: &Call, connections: &[Found], only: Option<&str>) -> Answer {
+async fn list_publishers(call: &Call, connections: &[Found], only: Option<&str>) -> Answer {
     let mut list = List::default();
     for found in connections {
         for publisher in &found.1.activity.publishers {
@@ -94,7 +89,7 @@ async fn publishers(call: &Call, connections: &[Found], only: Option<&str>) -> A
     list.reply()
 }
 
-async fn consumers(call: &Call, connections: &[Found]) -> Answer {
+async fn list_consumers(call: &Call, connections: &[Found]) -> Answer {
     let all = connections.iter().flat_map(|found| &found.1.activity.consumers);
     let streams: BTreeMap<_, _> =
         all.filter_map(|it| Some((it.queue, &**call.metadata.queue_by_id(it.queue)?))).collect();

@@ -1,14 +1,14 @@
 //! `/api/warren/exchanges/V/E/trace`: where a message would go, and why not elsewhere. Nothing is published.
 
 use serde_json::{Value, json};
-use warren_core::metadata::{Binding, BindingId, Destination, Metadata};
+use warren_core::metadata::{Binding, BindingId, Metadata};
 use warren_core::routing::Hop;
 use warren_protocol::amqp091::Properties;
 
 use super::call::{Call, Verb};
 use super::exchanges::real_name;
-use super::json::{from_table, reply};
-use super::{Answer, ApiError, properties};
+use super::json::{extend, reply};
+use super::{Answer, ApiError, bindings, properties};
 use crate::front::publish::Copies;
 
 /// Of exchanges, of bindings that match, and of those that do not.
@@ -58,18 +58,9 @@ fn trace(metadata: &Metadata, vhost: &str, exchange: &str, key: &[u8], propertie
 
 fn show(metadata: &Metadata, hop: &Hop<'_>, room: &mut usize) -> Value {
     let binding = |id: &BindingId, binding: &Binding, reason: Option<&str>| {
-        let (kind, name) = match &id.destination {
-            Destination::Queue(queue) => ("queue", metadata.queue_by_id(*queue).map(|queue| &queue.name)),
-            Destination::Exchange(name) => ("exchange", Some(name)),
-        };
-        json!({
-            "destination": name,
-            "destination_type": kind,
-            "routing_key": String::from_utf8_lossy(&id.key),
-            "arguments": from_table(&binding.arguments),
-            "matches": reason.is_none(),
-            "reason": reason,
-        })
+        let mut shown = bindings::show_rule(metadata, id, binding);
+        extend(&mut shown, json!({"matches": reason.is_none(), "reason": reason}));
+        shown
     };
     let mut bindings: Vec<_> = hop.matched.iter().take(*room).map(|(id, it)| binding(id, it, None)).collect();
     *room -= bindings.len();

@@ -7,6 +7,7 @@ use warren_core::policy::{kind_name, parse_kind};
 use super::auth::Role;
 use super::body::{Body, missing};
 use super::call::{Call, OBJECT_METHODS, Verb, no_content};
+use super::cluster::members;
 use super::json::{List, extend, from_table, reply, with_owner};
 use super::queue_view::{Reports, Totals, is_reachable};
 use super::queues::delete_all_if_empty;
@@ -20,20 +21,23 @@ const PROTECTED: &str = "protected_from_deletion";
 
 pub async fn list(call: &Call) -> Answer {
     call.expect(Verb::Get)?;
-    let reports = call.broker.queue_reports(None).await;
+    let reports = totals(call).await;
     let mut list = List::default();
     for vhost in call.vhosts_as(Role::Monitoring, None)? {
-        list.push(show(call, vhost, Some(&reports))).await;
+        list.push(show(call, vhost, reports.as_ref())).await;
     }
     list.reply()
+}
+
+/// They cost a report on every queue.
+async fn totals(call: &Call) -> Option<Reports> {
+    if call.wants_stats() { Some(call.broker.queue_reports(None).await) } else { None }
 }
 
 pub async fn one(call: &Call, name: &str) -> Answer {
     call.caller.require(Role::Administrator)?;
     match call.verb {
-        // An owner reads vhosts often, and has no use for totals, which cost a report on every queue.
-        Verb::Get if call.owner.is_some() => reply(show(call, call.vhost(name)?, None)),
-        Verb::Get => reply(show(call, call.vhost(name)?, Some(&call.broker.queue_reports(None).await))),
+        Verb::Get => reply(show(call, call.vhost(name)?, totals(call).await.as_ref())),
         Verb::Put => {
             let creator = call.caller.name().map(str::to_owned);
             let (update, more) = read(&call.broker, name, creator, call.body()?)?;
@@ -153,7 +157,7 @@ pub fn details(vhost: &Vhost) -> Value {
 
 fn show(call: &Call, vhost: &Vhost, reports: Option<&Reports>) -> Value {
     let details = details(vhost);
-    let nodes: Map<String, Value> = (call.metadata.roster().nodes())
+    let nodes: Map<String, Value> = members(call)
         .map(|node| {
             let state = if is_reachable(&call.broker, node.info.id) { "running" } else { "nodedown" };
             (node.info.name.clone(), state.into())

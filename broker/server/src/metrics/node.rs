@@ -1,7 +1,11 @@
 //! The figures of the node as a whole.
 
+use std::fmt;
 use std::sync::atomic::Ordering;
 
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
+use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
@@ -115,20 +119,35 @@ pub fn register(registry: &mut Registry, broker: &Broker) {
     }
     let syncs = broker.runtime().sync_seconds.clone();
     registry.register("warren_fsync_seconds", "How long the log took to write and sync each batch", syncs);
-    if let Some(seconds) = node.disk_alarm_seconds {
-        let (name, help) =
-            ("warren_disk_alarm_in_seconds", "The time until the disk alarm, at the present pace");
-        registry.register(name, help, ConstGauge::new(seconds.min(i64::MAX as u64)));
-    }
-    if let Some(certificates) = broker.certificates() {
-        let (name, help) =
-            ("warren_tls_certificate_expiry_timestamp_seconds", "When the certificate in use expires");
-        registry.register(name, help, ConstGauge::new(certificates.not_after()));
-    }
+    registry.register_collector(Box::new(Occasional {
+        name: "warren_disk_alarm_in_seconds",
+        help: "The time until the disk alarm, at the present pace",
+        value: node.disk_alarm_seconds,
+    }));
+    registry.register_collector(Box::new(Occasional {
+        name: "warren_tls_certificate_expiry_timestamp_seconds",
+        help: "When the certificate in use expires",
+        value: broker.certificates().map(|it| it.not_after()),
+    }));
     let identity = [("rabbitmq_node", &*status.node.name), ("rabbitmq_cluster", &broker.cluster_name())];
     registry.register("rabbitmq_identity_info", "The names of the node and its cluster", labelled(identity));
     let build = [("rabbitmq_version", COMPATIBLE_VERSION), ("warren_version", &node.version)];
     registry.register("rabbitmq_build_info", "The compatibility level and the version", labelled(build));
+}
+
+/// A gauge that is always described, and has a sample only while it has a value.
+#[derive(Debug)]
+struct Occasional {
+    name: &'static str,
+    help: &'static str,
+    value: Option<u64>,
+}
+
+impl Collector for Occasional {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let metric = encoder.encode_descriptor(self.name, self.help, None, MetricType::Gauge)?;
+        self.value.map_or(Ok(()), |value| ConstGauge::new(value.min(i64::MAX as u64)).encode(metric))
+    }
 }
 
 /// A gauge, as RabbitMQ's is.

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -39,13 +40,11 @@ pub async fn write(stream: &mut (impl AsyncWrite + Unpin), value: &impl Serializ
 }
 
 pub async fn read<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin), limit: usize) -> io::Result<T> {
-    Ok(read_sized(stream, limit).await?.0)
+    codec::decode_shared(&read_body(stream, limit).await?).map_err(io::Error::other)
 }
 
-pub async fn read_sized<T: DeserializeOwned>(
-    stream: &mut (impl AsyncRead + Unpin),
-    limit: usize,
-) -> io::Result<(T, usize)> {
+/// The stream stays in step whether or not the body can be decoded.
+pub async fn read_body(stream: &mut (impl AsyncRead + Unpin), limit: usize) -> io::Result<Bytes> {
     let (length, crc) = (stream.read_u32_le().await? as usize, stream.read_u32_le().await?);
     if length > limit {
         return Err(io::Error::other(format!("a frame of {length} bytes is over the limit of {limit}")));
@@ -60,5 +59,5 @@ pub async fn read_sized<T: DeserializeOwned>(
     if crc32fast::hash(&body) != crc {
         return Err(io::Error::other("a frame fails its checksum"));
     }
-    Ok((codec::decode_shared(&body.into()).map_err(io::Error::other)?, length))
+    Ok(body.into())
 }

@@ -9,17 +9,16 @@ use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use warren_cluster::founding::Introduction;
-use warren_cluster::wire::Lane;
+use warren_cluster::wire::{Lane, VERSIONS};
+use warren_core::codec::Extensible;
 use warren_core::ids::{ClusterId, NodeId};
 use warren_core::roster::NodeInfo;
 use warren_tls::{ClusterKey, Service};
 
-use super::{Call, frame};
+use super::frame;
 use crate::runtime::Runtime;
 use crate::tls::{Encrypted, Socket};
 
-/// The oldest and newest versions of the peer protocol that this build speaks.
-const VERSIONS: (u32, u32) = (1, 1);
 const PATIENCE: Duration = Duration::from_secs(2);
 const READ_BUFFER: usize = 32 << 10;
 
@@ -43,10 +42,8 @@ impl Keys {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct Greeting {
-    versions: (u32, u32),
-}
+/// The oldest and the newest version that a node speaks. Both ends send it first, in every version.
+pub type Greeting = (u32, u32);
 
 /// What the dialling node says once they agree on a version.
 #[derive(Serialize, Deserialize)]
@@ -61,14 +58,18 @@ pub struct Hello {
 pub enum Purpose {
     /// The introduction is all that is wanted.
     Probe,
-    /// A call. After its answer, a member of the cluster may make another.
-    Call(Call),
+    /// Calls follow, each after the answer to the last. A node outside the cluster gets to make one.
+    Calls,
     /// Messages for one node, one way, until the connection ends.
     Lane(NodeId, Lane),
 }
 
-/// The listening node's reply, with its boot.
-pub type Welcome = (Introduction, u64);
+/// The listening node's reply.
+#[derive(Serialize, Deserialize)]
+pub struct Welcome {
+    pub introduction: Introduction,
+    pub boot: u64,
+}
 
 pub async fn dial(runtime: &Runtime, address: &str, purpose: Purpose) -> io::Result<(Stream, Welcome)> {
     within_patience(async {
@@ -78,8 +79,8 @@ pub async fn dial(runtime: &Runtime, address: &str, purpose: Purpose) -> io::Res
         let status = runtime.status.borrow().clone();
         let hello =
             Hello { node: status.node.clone(), boot: runtime.me.boot, cluster: status.cluster_id(), purpose };
-        frame::write(&mut stream, &hello).await?;
-        let welcome = frame::read(&mut stream, frame::LARGE).await?;
+        frame::write(&mut stream, &Extensible(hello)).await?;
+        let Extensible(welcome) = frame::read(&mut stream, frame::LARGE).await?;
         Ok((stream, welcome))
     })
     .await
@@ -88,11 +89,11 @@ pub async fn dial(runtime: &Runtime, address: &str, purpose: Purpose) -> io::Res
 pub async fn accept(runtime: &Runtime, mut stream: Stream) -> io::Result<(Stream, Hello)> {
     within_patience(async {
         agree_on_version(&mut stream).await?;
-        let hello = frame::read(&mut stream, frame::LARGE).await?;
+        let Extensible(hello) = frame::read(&mut stream, frame::LARGE).await?;
         let status = runtime.status.borrow().clone();
         let introduction =
             Introduction { node: status.node.clone(), charter: status.charter.as_deref().cloned() };
-        frame::write(&mut stream, &(introduction, runtime.me.boot)).await?;
+        frame::write(&mut stream, &Extensible(Welcome { introduction, boot: runtime.me.boot })).await?;
         Ok((stream, hello))
     })
     .await
@@ -131,14 +132,17 @@ fn blame(error: io::Error, cause: &str) -> io::Error {
     }
 }
 
+/// What follows is in the newest version that both speak.
 async fn agree_on_version(stream: &mut Stream) -> io::Result<()> {
-    frame::write(stream, &Greeting { versions: VERSIONS }).await?;
-    let theirs: Greeting = frame::read(stream, frame::SMALL).await?;
-    if theirs.versions.0.max(VERSIONS.0) > theirs.versions.1.min(VERSIONS.1) {
-        let (oldest, newest) = theirs.versions;
-        return Err(io::Error::other(format!(
-            "the peer speaks only versions {oldest} to {newest} of the protocol"
-        )));
+    let ours: Greeting = VERSIONS.into_inner();
+    frame::write(stream, &Extensible(ours)).await?;
+    let Extensible::<Greeting>(theirs) = frame::read(stream, frame::SMALL).await?;
+    if theirs.0.max(ours.0) <= theirs.1.min(ours.1) {
+        return Ok(());
     }
-    Ok(())
+    let older = if theirs.1 < ours.0 { "the peer" } else { "this node" };
+    Err(io::Error::other(format!(
+        "the peer speaks versions {} to {} of the peer protocol, and this node {} to {}: upgrade {older}",
+        theirs.0, theirs.1, ours.0, ours.1
+    )))
 }

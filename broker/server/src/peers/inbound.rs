@@ -4,16 +4,17 @@ use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, oneshot};
 use warren_cluster::wire::Lane;
+use warren_core::codec;
 use warren_core::ids::{Incarnation, NodeId};
+use warren_core::roster::NodeInfo;
 use warren_tls::Service;
 
 use super::handshake::{self, Hello, Purpose, Stream};
-use super::{Call, Sighting, frame};
+use super::{Answer, CALL_PATIENCE, Call, Sighting, frame};
 use crate::broker::Broker;
 use crate::budget::Budget;
 use crate::entrance::Door;
@@ -23,7 +24,6 @@ use crate::listener::{Complaints, Listener};
 const MAX_HANDSHAKES: usize = 128;
 /// A lane is not read while this much of it waits for the shards. A peer repeats what is slow to be answered.
 const MAX_UNHANDLED: usize = 4 << 20;
-const ANSWER_PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Doors {
     pub management: Door,
@@ -69,13 +69,13 @@ impl Inbound {
             None => return Ok(()),
         };
         // A node that is not ready, or is stopping, takes no AMQP client.
-        _ = door.send_timeout((stream, source), ANSWER_PATIENCE).await;
+        _ = door.send_timeout((stream, source), CALL_PATIENCE).await;
         Ok(())
     }
 
     async fn attend_peer(&self, stream: Stream, source: SocketAddr) -> io::Result<()> {
         let runtime = self.broker.runtime();
-        let (mut stream, hello) = handshake::accept(runtime, stream).await?;
+        let (stream, hello) = handshake::accept(runtime, stream).await?;
         let ours = self.broker.status().cluster_id();
         if let (Some(theirs), Some(ours)) = (hello.cluster, ours)
             && theirs != ours
@@ -84,19 +84,35 @@ impl Inbound {
         }
         let is_fellow = hello.cluster.is_some() && hello.cluster == ours;
         match hello.purpose {
-            Purpose::Call(mut call) if is_fellow || matches!(call, Call::Admit(_)) => loop {
-                let answer = self.broker.answer(call, &hello.node).await;
-                tokio::time::timeout(ANSWER_PATIENCE, frame::write(&mut stream, &answer)).await??;
-                if !is_fellow {
-                    return Ok(());
-                }
-                call =
-                    tokio::time::timeout(ANSWER_PATIENCE, frame::read(&mut stream, frame::LARGE)).await??;
-            },
+            Purpose::Calls => self.answer_calls(stream, &hello.node, is_fellow).await,
             Purpose::Lane(to, lane) if is_fellow && to == runtime.me.node => {
                 self.listen(stream, hello, lane, source).await
             }
             _ => Ok(()),
+        }
+    }
+
+    async fn answer_calls(&self, mut stream: Stream, caller: &NodeInfo, is_fellow: bool) -> io::Result<()> {
+        loop {
+            let body =
+                tokio::time::timeout(CALL_PATIENCE, frame::read_body(&mut stream, frame::LARGE)).await??;
+            let answer = match codec::decode(&body) {
+                Ok(call) if is_fellow || matches!(call, Call::Admit(_)) => {
+                    self.broker.answer(call, caller).await
+                }
+                Ok(_) => return Ok(()),
+                Err(_) => Answer::UnknownCall,
+            };
+            tokio::time::timeout(CALL_PATIENCE, frame::write(&mut stream, &answer)).await??;
+            if !is_fellow {
+                return Ok(());
+            }
+        }
+    }
+
+    fn note_unknown(&self, peer: &NodeInfo, error: codec::DecodeError) {
+        if self.complaints.is_due() {
+            tracing::warn!(peer = peer.name, "dropped a message that this version does not know: {error}");
         }
     }
 
@@ -111,7 +127,7 @@ impl Inbound {
         runtime
             .peers
             .sightings()
-            .insert(from.node, Sighting { advertised: hello.node.address, source: source.ip() });
+            .insert(from.node, Sighting { advertised: hello.node.address.clone(), source: source.ip() });
         let (current, replaced) = oneshot::channel();
         {
             let mut lanes = self.lanes.lock().expect("no panic under this lock");
@@ -121,8 +137,14 @@ impl Inbound {
         let unhandled = Budget::new(MAX_UNHANDLED);
         let read = async {
             loop {
-                let (message, size) = frame::read_sized(&mut stream, frame::LARGE).await?;
-                runtime.receive(from, message, unhandled.force(size)).await;
+                let body = frame::read_body(&mut stream, frame::LARGE).await?;
+                let (message, size) = (codec::decode_shared(&body), body.len());
+                drop(body);
+                match message {
+                    Ok(message) => runtime.receive(from, message, unhandled.force(size)).await,
+                    // Any message may be lost. Ending the connection would lose those behind it too.
+                    Err(error) => self.note_unknown(&hello.node, error),
+                }
                 unhandled.room().await;
             }
         };

@@ -1,6 +1,7 @@
 //! Connections between nodes. Each node dials each peer once for every lane, and sends only on the
 //! connections that it dialled.
 
+mod calls;
 mod frame;
 mod handshake;
 mod inbound;
@@ -10,91 +11,23 @@ use std::collections::HashMap;
 use std::io;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use serde::{Deserialize, Serialize};
-use warren_cluster::client::QueueReport;
-use warren_cluster::founding::{Charter, Introduction};
+use warren_cluster::founding::Introduction;
 use warren_cluster::wire::{Lane, PeerMessage};
-use warren_core::ids::{ClientId, ClusterId, Millis, NodeId, QueueId};
-use warren_core::metadata::Name;
-use warren_core::trend::Measured;
+use warren_core::ids::NodeId;
 
+pub use calls::{Answer, Call};
 pub use inbound::{Doors, serve};
 pub use outbound::Haste;
 
-use crate::broker::NodeReport;
-use crate::broker::streams::{Finding, Lookup};
-use crate::directory::{ConnectionReport, Selection};
-use crate::front::{Declared, Login, Usage};
 use crate::runtime::Runtime;
 use handshake::Purpose;
 use outbound::Outbound;
 
-/// A question to one node, outside the state machines.
-#[derive(Clone, Serialize, Deserialize)]
-pub enum Call {
-    QueueReports(Option<QueueId>),
-    /// With that much of its past.
-    NodeReport(Millis),
-    Usage(Login),
-    OutdatedDeclarers(Option<QueueId>),
-    /// Of this vhost.
-    QuotaUse(Name),
-    /// Add the caller to this cluster.
-    Admit(ClusterId),
-    /// Answered by a node that has the stream's log.
-    Stream(QueueId, Lookup),
-    Positions,
-    /// Begin the metadata group again, without these nodes.
-    RescueMetadata(Vec<NodeId>),
-    Connections(Selection),
-    CloseConnection {
-        client: ClientId,
-        reason: String,
-    },
-    Look(crate::broker::browse::Look),
-    /// Answered by the versions that can apply the entries of a restore.
-    CanRestore,
-    MemoryUse,
-    Audit,
-    LoginCounts {
-        resets: bool,
-    },
-    ExchangeTraffic {
-        vhost: Option<Name>,
-        name: Option<Name>,
-    },
-    /// Of one vhost, or of all.
-    Links(Option<Name>),
-    Hunger(Vec<QueueId>),
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Answer {
-    QueueReports(Vec<QueueReport>),
-    NodeReport(Box<NodeReport>),
-    Usage(Usage),
-    OutdatedDeclarers(Vec<(QueueId, Declared)>),
-    QuotaUse(crate::quota::QuotaUse),
-    Admission(Result<Charter, String>),
-    Stream(Option<Finding>),
-    /// Where each group's log ends, and the metadata's voters.
-    Positions(Vec<(QueueId, warren_cluster::Position)>, Vec<NodeId>),
-    Rescuing,
-    Connections(Vec<ConnectionReport>),
-    ConnectionClosed(bool),
-    Sight(crate::broker::browse::Sight),
-    CanRestore,
-    MemoryUse(crate::broker::MemoryUse),
-    Audit(Option<Vec<crate::audit::Entry>>),
-    LoginCounts(Vec<(String, [u64; 2])>),
-    /// By vhost and name.
-    ExchangeTraffic(Vec<((Name, Name), Measured)>),
-    Links(Vec<(warren_core::metadata::LinkId, crate::links::Report)>),
-    /// The queues that the node leads, and whose consumers wait for messages.
-    Hunger(Vec<QueueId>),
-}
+/// Longer than a change to the metadata can take.
+const CALL_PATIENCE: Duration = Duration::from_secs(20);
 
 /// Where a peer was when it last dialled this node. That can be newer than the roster.
 #[derive(Clone)]
@@ -163,12 +96,12 @@ impl Peers {
     }
 
     pub async fn probe(&self, runtime: &Runtime, address: &str) -> io::Result<Introduction> {
-        Ok(handshake::dial(runtime, address, Purpose::Probe).await?.1.0)
+        Ok(handshake::dial(runtime, address, Purpose::Probe).await?.1.introduction)
     }
 
+    /// Whichever node is at that address.
     pub async fn call(&self, runtime: &Runtime, address: &str, call: Call) -> io::Result<Answer> {
-        let (mut stream, _) = handshake::dial(runtime, address, Purpose::Call(call)).await?;
-        read_answer(&mut stream).await
+        Line(handshake::dial(runtime, address, Purpose::Calls).await?.0).call(call).await
     }
 
     pub async fn call_node(&self, runtime: &Runtime, node: NodeId, call: Call) -> io::Result<Answer> {
@@ -178,11 +111,12 @@ impl Peers {
     /// Makes a call, and keeps its connection for more.
     pub async fn open_line(&self, runtime: &Runtime, node: NodeId, call: Call) -> io::Result<(Line, Answer)> {
         for address in self.addresses(runtime, node).iter().rev() {
-            if let Ok((mut stream, (peer, _))) =
-                handshake::dial(runtime, address, Purpose::Call(call.clone())).await
-                && peer.node.id == node
+            // Another member may have the address by now, and must not carry the call out.
+            if let Ok((stream, welcome)) = handshake::dial(runtime, address, Purpose::Calls).await
+                && welcome.introduction.node.id == node
             {
-                return read_answer(&mut stream).await.map(|answer| (Line(stream), answer));
+                let mut line = Line(stream);
+                return line.call(call).await.map(|answer| (line, answer));
             }
         }
         Err(io::Error::other(format!("node {node} does not answer")))
@@ -193,13 +127,32 @@ pub struct Line(handshake::Stream);
 
 impl Line {
     pub async fn call(&mut self, call: Call) -> io::Result<Answer> {
-        frame::write(&mut self.0, &call).await?;
-        read_answer(&mut self.0).await
+        let exchange = async {
+            frame::write(&mut self.0, &call).await?;
+            frame::read(&mut self.0, frame::LARGE).await
+        };
+        match tokio::time::timeout(CALL_PATIENCE, exchange).await?? {
+            Answer::UnknownCall => Err(io::Error::other("the node's version does not know the call")),
+            answer => Ok(answer),
+        }
     }
 }
 
-async fn read_answer(stream: &mut handshake::Stream) -> io::Result<Answer> {
-    /// Longer than a change to the metadata can take.
-    const PATIENCE: std::time::Duration = std::time::Duration::from_secs(20);
-    tokio::time::timeout(PATIENCE, frame::read(stream, frame::LARGE)).await?
+#[cfg(test)]
+mod tests {
+    use warren_formats::Golden;
+
+    use super::handshake::{Greeting, Hello, Welcome};
+    use super::*;
+
+    #[test]
+    fn the_handshake_and_calls_keep_their_encoding() {
+        Golden::open(concat!(env!("CARGO_MANIFEST_DIR"), "/../formats/golden/calls.txt"))
+            .check::<Greeting>("Greeting")
+            .check::<Hello>("Hello")
+            .check::<Welcome>("Welcome")
+            .check::<Call>("Call")
+            .check::<Answer>("Answer")
+            .finish();
+    }
 }

@@ -156,15 +156,16 @@ impl Carrier {
             .ok_or_else(|| io::Error::other("no address is known"))?;
         let result =
             match handshake::dial(runtime, &addresses[turn], Purpose::Lane(self.node, self.lane)).await {
-                Ok((_, (peer, _))) if peer.node.id != self.node => {
+                Ok((_, welcome)) if welcome.introduction.node.id != self.node => {
                     Err(io::Error::new(io::ErrorKind::ConnectionRefused, "another node has its address"))
                 }
-                Ok((_, (peer, _)))
-                    if peer.charter.as_ref().map(|it| it.id) != runtime.status.borrow().cluster_id() =>
+                Ok((_, welcome))
+                    if welcome.introduction.charter.as_ref().map(|it| it.id)
+                        != runtime.status.borrow().cluster_id() =>
                 {
                     Err(io::Error::other("it does not belong to this cluster"))
                 }
-                result => result.map(|(stream, (_, boot))| (stream, boot)),
+                result => result.map(|(stream, welcome)| (stream, welcome.boot)),
             };
         // With two addresses, a refusal at one may only mean that the peer has moved to the other.
         let is_last_known = turn + 1 == addresses.len();

@@ -18,11 +18,13 @@ use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::{oneshot, watch};
 use warren_cluster::client::{Event, Request};
 use warren_cluster::wire::PeerMessage;
-use warren_cluster::{Append, ChangeError, Control, ControlInput, Effect, Node, Shard, ShardInput, Status};
-use warren_core::ids::{ClientId, Incarnation};
+use warren_cluster::{
+    Append, ChangeError, Control, ControlInput, Effect, Node, Shard, ShardInput, Status, shard_of,
+};
+use warren_core::ids::{ClientId, Incarnation, QueueId};
 use warren_core::metadata::{Command, Metadata, Outcome};
 use warren_storage::Disk;
-use warren_storage::segment::Job;
+use warren_storage::job::Job;
 
 use crate::alarms::{Monitor, Thresholds};
 use crate::budget::Share;
@@ -213,12 +215,26 @@ impl Runtime {
         &self,
         look: impl Fn(&Shard) -> T + Send + Clone + 'static,
     ) -> Vec<T> {
-        let ask = move |shard| {
-            let ((sender, answer), look) = (oneshot::channel(), look.clone());
-            self.to_shard(shard, ShardWork::Inspect(Box::new(move |shard| _ = sender.send(look(shard)))));
-            answer
-        };
+        let ask = move |shard| self.inspect_shard(shard, look.clone());
         futures::future::join_all((0..self.shard_count()).map(ask)).await.into_iter().flatten().collect()
+    }
+
+    pub async fn inspect_shard_of<T: Send + 'static>(
+        &self,
+        queue: QueueId,
+        look: impl FnOnce(&Shard) -> T + Send + 'static,
+    ) -> Option<T> {
+        self.inspect_shard(shard_of(queue, self.shard_count()), look).await.ok()
+    }
+
+    fn inspect_shard<T: Send + 'static>(
+        &self,
+        shard: usize,
+        look: impl FnOnce(&Shard) -> T + Send + 'static,
+    ) -> oneshot::Receiver<T> {
+        let (sender, answer) = oneshot::channel();
+        self.to_shard(shard, ShardWork::Inspect(Box::new(move |shard| _ = sender.send(look(shard)))));
+        answer
     }
 
     /// Returns once all that has been given to the log is on disk.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use warren_cluster::contacts::Vitals;
 use warren_cluster::{Control, ControlInput, Effect, LogWriter, ShardInput, TICK};
-use warren_storage::segment::Written;
+use warren_storage::job::Written;
 use warren_storage::{Disk, Result};
 
 use super::inbox::Inbox;

@@ -99,7 +99,7 @@ fn edit(file: &Path, change: impl FnOnce(&mut Vec<u8>)) {
 }
 
 /// The exit code, and all that it prints.
-fn salvage(directory: &Path, flags: &[&str]) -> (i32, String) {
+pub fn salvage(directory: &Path, flags: &[&str]) -> (i32, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_warren"));
     let output = command.arg("salvage").arg("--data-dir").arg(directory).args(flags).output().unwrap();
     (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())

@@ -19,3 +19,4 @@ mod strangers;
 mod stream_client;
 mod stream_failover;
 mod stream_replicas;
+mod versions;

@@ -10,9 +10,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use warren_core::codec;
 
+use crate::disk::write_draft;
 use crate::error::Doing;
 use crate::format::Format;
-use crate::{Disk, File, Result, StorageError};
+use crate::{Disk, File, Result};
 
 const NEW: &str = "salvaged.";
 const PLAN: &str = "salvage-plan";
@@ -69,9 +70,7 @@ impl Replacement {
         old.extend(self.list().doing("list", ".")?);
         old.retain(|name| present.contains(name));
         let bytes = FORMAT.header(&codec::encode(&Plan { old, prefix: self.prefix.clone(), report }));
-        let mut draft = disk.open(DRAFT).doing("write", PLAN)?;
-        draft.resize(bytes.len() as u64).and_then(|()| draft.write(0, &bytes)).doing("write", PLAN)?;
-        draft.sync().syncing(PLAN)?;
+        write_draft(disk, DRAFT, PLAN, &bytes)?;
         disk.sync_names().syncing(".")?;
         disk.rename(DRAFT, PLAN).doing("write", PLAN)
     }
@@ -84,8 +83,7 @@ pub fn is_unfinished(disk: &dyn Disk) -> Result<bool> {
 /// Carries out the plan, from wherever it broke off, and returns its report.
 pub fn finish(disk: &dyn Disk) -> Result<String> {
     let bytes = disk.read_all(PLAN).doing("read", PLAN)?;
-    let fields = FORMAT.fields(PLAN, &bytes, bytes.len().saturating_sub(Format::OVERHEAD))?;
-    let Plan { old, prefix, report } = codec::decode(fields).map_err(|it| StorageError::damaged(PLAN, it))?;
+    let Plan { old, prefix, report } = FORMAT.value(PLAN, &bytes)?;
     disk.sync_names().syncing(".")?;
     let present: BTreeSet<String> = disk.list().doing("list", ".")?.into_iter().collect();
     for name in old {

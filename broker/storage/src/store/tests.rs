@@ -4,7 +4,7 @@ use warren_core::message::Parts;
 
 use super::*;
 use crate::MemoryDisk;
-use crate::segment::Written;
+use crate::job::Written;
 
 fn stored(id: MessageId) -> Stored {
     let body = id.to_string().repeat(id as usize % 7 * 300);
@@ -100,7 +100,7 @@ fn a_segment_with_no_room_leaves_no_file_and_may_then_use_the_reserve() {
 
     store.cancel_spill(segment(1));
     let written = Job::Urgent(Box::new(store.spill(segment(2)).unwrap())).run(&disk).unwrap();
-    assert!(matches!(written, Some(Written::Segment(_))) && store.finish_spill(segment(2)));
+    assert!(matches!(written, Some(Written::Done(_))) && store.finish_spill(segment(2)));
     (0..100).for_each(|id| assert_eq!(store.read(id).unwrap(), stored(id)));
 }
 

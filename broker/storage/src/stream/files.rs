@@ -12,9 +12,10 @@ use serde::{Deserialize, Serialize};
 use warren_core::ids::{Millis, QueueId};
 use warren_core::stream::Record;
 
+use crate::disk::remove;
 use crate::error::Doing;
 use crate::format::{Format, checked};
-use crate::{Disk, Result, StorageError, pieces, reserve, segment};
+use crate::{Disk, Result, StorageError, pieces, reserve};
 
 const CHUNKS: Format = Format { magic: b"WARRENCH", version: 1 };
 const INDEX: Format = Format { magic: b"WARRENIX", version: 1 };
@@ -55,7 +56,7 @@ impl FileId {
 
     /// A crash may have left only one of the two files.
     pub(crate) fn remove(self, disk: &dyn Disk) -> Result<()> {
-        self.names().iter().try_for_each(|name| segment::remove(disk, name))
+        self.names().iter().try_for_each(|name| remove(disk, name))
     }
 
     /// For files that nothing uses, and that a crash may have left unfinished.

@@ -7,8 +7,8 @@ use std::ops::Range;
 use warren_core::stream::{Placed, Record};
 
 use super::{FileId, Log, LogId, SavedLog};
+use crate::job::Job;
 use crate::salvage::damage_in;
-use crate::segment::Job;
 use crate::{Result, StorageError};
 
 const SPILL_WEIGHT: usize = 8 << 20;

@@ -19,7 +19,7 @@ pub use files::{Extension, FileId, LogId, list};
 pub use mend::{Mended, Rewrite};
 pub use reader::LogReader;
 
-use crate::segment::Job;
+use crate::job::Job;
 use crate::{Disk, Result};
 use files::Segment;
 use reader::Contents;

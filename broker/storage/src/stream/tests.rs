@@ -174,7 +174,7 @@ fn chunks_with_no_room_leave_the_files_as_they_were_and_are_written_later() {
         let before = (disk.used(), disk.list().unwrap());
         disk.set_capacity(Some(before.0 + room));
         let written = log.spill().unwrap().run(&disk).unwrap();
-        assert!(matches!(written, Some(crate::segment::Written::NoRoom(_))));
+        assert!(matches!(written, Some(crate::job::Written::NoRoom(_))));
         assert_eq!((disk.used(), disk.list().unwrap()), before);
 
         log.cancel_spill();

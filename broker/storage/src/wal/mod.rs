@@ -113,7 +113,7 @@ impl OpenFile {
     fn create(disk: &dyn Disk, number: u64, salt: u64) -> Result<Self> {
         let (name, least) = (file_name(number), FIRST_BATCH + BATCH_HEADER);
         let header = Header { number, salt, size: reserve::size_of(disk, SPARE)?.max(least) };
-        // An earlier version left holes in its files.
+        // A copy of the directory may have holes where the file had zeros.
         match disk.allocate(SPARE, header.size).doing("allocate", SPARE) {
             Err(error) if error.is_no_room() => {}
             result => result?,

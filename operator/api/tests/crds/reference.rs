@@ -3,8 +3,7 @@
 use serde_json::Value;
 
 /// Kubernetes' own types, whose hundreds of fields are described in its documentation.
-const EMBEDDED: [&str; 6] =
-    ["affinity", "tolerations", "resources", "topologySpreadConstraints", "conditions", "imagePullSecrets"];
+const EMBEDDED: [&str; 5] = ["affinity", "tolerations", "resources", "conditions", "imagePullSecrets"];
 
 /// Objects that most kinds have, which are listed once.
 const SHARED: [&str; 1] = ["rabbitmqClusterReference"];

@@ -44,7 +44,7 @@ pub enum Step {
     /// Delete the claim and the pod of a node that has left, so that it comes back empty.
     Replace(u32),
     Restart(u32),
-    /// Send a test message through the client Service.
+    /// Send a test message, and try the client Service.
     Verify,
     /// There is nothing to do but say how things stand.
     Report(Report),

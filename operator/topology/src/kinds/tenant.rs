@@ -1,19 +1,18 @@
 use std::collections::BTreeSet;
 
-use kube::Resource;
 use serde_json::{Value, json};
 use warren_api::client::{self, DeleteIf, Path};
-use warren_operator_api::{
-    Federation, Permission, Shovel, Tenant, TenantDetails, Vhost, VhostLimits, VhostSpec,
-};
+use warren_operator_api::{Federation, Permission, Shovel, Tenant, TenantDetails};
 use warren_operator_common::status::Report;
 
 use super::tenant_owner::Owner;
+use super::vhost::claim_on;
 use crate::Halt;
 use crate::kind::{Declaration, Field, Kind, Limits, Removal, Target};
 use crate::link_hosts::LinkHosts;
 use crate::link_states::{self, SHOVEL, UPSTREAM};
 use crate::session::Session;
+use crate::wakeups::Id;
 
 const QUEUE_DEFAULTS: &str = "warren_queue_defaults";
 
@@ -88,20 +87,17 @@ impl Kind for Tenant {
         Ok(shut_out(session, &self.vhost(), &details.namespaces).await?)
     }
 
+    /// So that a Tenant whose spec has become invalid still gives up its vhost.
+    fn last_declared(&self) -> Option<Path> {
+        recorded(self).vhost.as_deref().map(Path::vhost)
+    }
+
     fn removal(&self) -> Removal {
         Removal::new(self.spec.deletion_policy, DeleteIf::default())
     }
 
     async fn needed_by_others(&self, session: &Session<'_>) -> Result<Option<String>, Halt> {
-        let spec = VhostSpec {
-            rabbitmq_cluster_reference: self.spec.rabbitmq_cluster_reference.clone(),
-            name: self.vhost(),
-            tags: Vec::new(),
-            default_queue_type: self.spec.default_queue_type,
-            deletion_policy: self.spec.deletion_policy,
-            limits: VhostLimits::default(),
-        };
-        Vhost { metadata: self.metadata.clone(), spec, status: None }.needed_by_others(session).await
+        claim_on(session, self, &self.vhost(), self.spec.deletion_policy).await
     }
 }
 
@@ -115,10 +111,9 @@ fn recorded(tenant: &Tenant) -> TenantDetails {
 
 /// Deletes the permissions and links that these namespaces have in the vhost, and ends their users' connections.
 async fn shut_out(session: &Session<'_>, vhost: &str, namespaces: &[String]) -> Result<(), client::Error> {
-    let kinds = [Permission::kind(&()), Shovel::kind(&()), Federation::kind(&())];
+    let prefixes = [Id::prefix::<Permission>, Id::prefix::<Shovel>, Id::prefix::<Federation>];
     let others = namespaces.iter().filter(|&namespace| *namespace != session.id.namespace);
-    let owners: Vec<_> =
-        others.flat_map(|namespace| kinds.iter().map(move |kind| format!("{kind} {namespace}/"))).collect();
+    let owners: Vec<_> = others.flat_map(|namespace| prefixes.map(|prefix| prefix(namespace))).collect();
     if owners.is_empty() {
         return Ok(());
     }
@@ -180,6 +175,17 @@ fn parse_size(text: &str) -> Option<i64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_tenant_with_an_invalid_quota_still_knows_its_vhost() {
+        let quotas = json!({ "storedBytes": "999999999999999Ti" });
+        let spec =
+            json!({ "rabbitmqClusterReference": { "name": "mq" }, "namespaces": ["a"], "quotas": quotas });
+        let mut tenant = Tenant::new("shop", serde_json::from_value(spec).unwrap());
+        assert!(stored_bytes(&tenant).is_err() && tenant.last_declared().is_none());
+        tenant.status.get_or_insert_default().details.vhost = Some("shop".into());
+        assert_eq!(tenant.last_declared(), Some(Path::vhost("shop")));
+    }
 
     #[test]
     fn sizes_are_read_exactly_or_not_at_all() {

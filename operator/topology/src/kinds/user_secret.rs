@@ -6,18 +6,15 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, Resource, ResourceExt};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 use warren_operator_api::{ClientAccess, User};
-use warren_operator_common::secrets::{random_hex, text};
+use warren_operator_common::secrets::{amqp_uri, random_hex, text};
 use warren_operator_common::status::Report;
 use warren_operator_common::{MANAGED_BY, OPERATOR, Object};
 
 use crate::Halt;
 use crate::grants::Standing;
 use crate::session::{Session, waiting_for_secret};
-
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// A key without a value must not be in the Secret.
 type Entries = BTreeMap<&'static str, Option<String>>;
@@ -137,35 +134,7 @@ fn derived(user: &User, session: &Session<'_>, username: &str, password: Option<
         ("vhost", Some(vhost.to_owned())),
         // Spring Cloud Bindings' name for it.
         ("virtual-host", Some(vhost.to_owned())),
-        ("uri", Some(uri(scheme, username, password, host, port, vhost))),
+        ("uri", Some(amqp_uri(scheme, username, password, host, port, vhost))),
         ("ca.crt", access.and_then(|access| access.ca.clone())),
     ])
-}
-
-fn uri(
-    scheme: &str,
-    username: &str,
-    password: Option<&str>,
-    host: &str,
-    port: Option<u16>,
-    vhost: &str,
-) -> String {
-    let escape = |text| utf8_percent_encode(text, RESERVED);
-    let password = password.map(|password| format!(":{}", escape(password))).unwrap_or_default();
-    let port = port.map(|port| format!(":{port}")).unwrap_or_default();
-    format!("{scheme}://{}{password}@{host}{port}/{}", escape(username), escape(vhost))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_uri_escapes_its_parts() {
-        assert_eq!(
-            uri("amqps", "a.b c", Some("p@:/ö"), "mq", Some(5671), "/"),
-            "amqps://a.b%20c:p%40%3A%2F%C3%B6@mq:5671/%2F"
-        );
-        assert_eq!(uri("amqp", "a", None, "mq", None, "shop"), "amqp://a@mq/shop");
-    }
 }

@@ -59,29 +59,39 @@ impl Kind for Vhost {
         Removal::new(self.spec.deletion_policy, DeleteIf::default())
     }
 
-    /// A queue is empty whenever its consumers keep up, so emptiness does not make it the vhost's to delete.
     async fn needed_by_others(&self, session: &Session<'_>) -> Result<Option<String>, Halt> {
-        if self.spec.deletion_policy != DeletionPolicy::DeleteIfEmpty {
-            return Ok(None);
-        }
-        let listing = Path::new(["queues", self.spec.name.as_str()]);
-        let queues: Vec<management::Queue> = session.broker.find(&listing).await?.unwrap_or_default();
-        let since = self.metadata.deletion_timestamp.as_ref();
-        let patient = since.is_some_and(|since| Timestamp::now().duration_since(since.0) < QUEUE_PATIENCE);
-        let mut awaited = None;
-        for queue in &queues {
-            let Some(owner) = &queue.warren_owner else { continue };
-            let path = Path::queue(&self.spec.name, &queue.name);
-            let claim = format!("queue '{}' belongs to {owner}", queue.name);
-            if !patient && owner_stays(session, &path, owner).await? {
-                return Ok(Some(claim));
-            }
-            awaited.get_or_insert((path, claim));
-        }
-        let Some((path, claim)) = awaited else { return Ok(None) };
-        session.subscribe(&path);
-        Err(Report::reconciling("WaitingForDependency", claim).into())
+        claim_on(session, self, &self.spec.name, self.spec.deletion_policy).await
     }
+}
+
+/// Names a queue whose owner keeps the vhost of `resource` from being deleted. A queue is empty whenever its
+/// consumers keep up, so emptiness does not make it the vhost's to delete.
+pub(super) async fn claim_on(
+    session: &Session<'_>,
+    resource: &impl Object,
+    vhost: &str,
+    policy: DeletionPolicy,
+) -> Result<Option<String>, Halt> {
+    if policy != DeletionPolicy::DeleteIfEmpty {
+        return Ok(None);
+    }
+    let listing = Path::new(["queues", vhost]);
+    let queues: Vec<management::Queue> = session.broker.find(&listing).await?.unwrap_or_default();
+    let since = resource.meta().deletion_timestamp.as_ref();
+    let patient = since.is_some_and(|since| Timestamp::now().duration_since(since.0) < QUEUE_PATIENCE);
+    let mut awaited = None;
+    for queue in &queues {
+        let Some(owner) = &queue.warren_owner else { continue };
+        let path = Path::queue(vhost, &queue.name);
+        let claim = format!("queue '{}' belongs to {owner}", queue.name);
+        if !patient && owner_stays(session, &path, owner).await? {
+            return Ok(Some(claim));
+        }
+        awaited.get_or_insert((path, claim));
+    }
+    let Some((path, claim)) = awaited else { return Ok(None) };
+    session.subscribe(&path);
+    Err(Report::reconciling("WaitingForDependency", claim).into())
 }
 
 /// An owner that is not found here may be in another Kubernetes cluster, so it counts as staying.

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use warren_core::codec;
 use warren_core::ids::NodeId;
-use warren_core::metadata::{Command, Metadata};
+use warren_core::metadata::{Command, Definition, Metadata};
 use warren_core::roster::RosterChange;
 use warren_storage::Result;
 
-use super::{Proposal, State, damaged};
+use super::{Proposal, State};
+use crate::journal::unknown;
 
 #[derive(Default)]
 pub struct SalvagedMetadata {
@@ -23,7 +24,7 @@ pub struct SalvagedMetadata {
 
 impl SalvagedMetadata {
     pub fn decode(state: &[u8]) -> Result<Self> {
-        Ok(Self { state: State::decode(state).map_err(damaged)?, ..Self::default() })
+        Ok(Self { state: State::decode(state).map_err(unknown)?, ..Self::default() })
     }
 
     pub fn encode(&self) -> bytes::Bytes {
@@ -41,7 +42,7 @@ impl SalvagedMetadata {
     /// Queues are numbered as they are declared. After lost entries a declaration might get another
     /// queue's number, and so its messages: only changes that go by names are then applied.
     pub fn apply(&mut self, entry: &[u8], follows_loss: bool) -> Result<()> {
-        let Proposal { origin, serial, command } = codec::decode(entry).map_err(damaged)?;
+        let Proposal { origin, serial, command } = codec::decode(entry).map_err(unknown)?;
         self.later_proposers.extend(follows_loss.then_some(origin.node));
         let latest = self.state.latest.entry(origin.node).or_default();
         if (origin.boot, serial) <= *latest {
@@ -59,31 +60,73 @@ impl SalvagedMetadata {
     }
 }
 
+/// No wildcard, so that a new command is not skipped by oversight.
 fn goes_by_names(command: &Command) -> bool {
     use Command::*;
     match command {
         Owned { command, .. } => goes_by_names(command),
-        command => matches!(
-            command,
-            Initialise { .. }
-                | Begin(_)
-                | ShareSettings(_)
-                | Roster(RosterChange::Booted { .. })
-                | PutVhost(_)
-                | SetVhostLimit { .. }
-                | PutUser { .. }
-                | DeleteUser { .. }
-                | SetUserLimit { .. }
-                | PutPermission { .. }
-                | DeletePermission { .. }
-                | PutTopicPermission { .. }
-                | DeleteTopicPermission { .. }
-                | DeclareExchange(_)
-                | DeleteExchange { .. }
-                | Bind(_)
-                | Unbind(_)
-                | PutPolicy(_)
-                | DeletePolicy { .. }
-        ),
+        Roster(change) => matches!(change, RosterChange::Booted { .. }),
+        Import { definition, .. } => !matches!(**definition, Definition::Queue(_)),
+        Place { .. }
+        | DeclareQueue(_)
+        | ConvergeQueue(_)
+        | DeleteQueue { .. }
+        | DeclareSuperStream(_)
+        | ConvergeSuperStream(_)
+        | DeleteSuperStream { .. }
+        | DeleteVhost { .. } => false,
+        Initialise { .. }
+        | Begin(_)
+        | ShareSettings(_)
+        | PutVhost(_)
+        | ProtectVhost { .. }
+        | SetVhostLimit { .. }
+        | PutUser { .. }
+        | DeleteUser { .. }
+        | SetUserLimit { .. }
+        | PutPermission { .. }
+        | DeletePermission { .. }
+        | PutTopicPermission { .. }
+        | DeleteTopicPermission { .. }
+        | DeclareExchange(_)
+        | DeleteExchange { .. }
+        | Bind(_)
+        | Unbind(_)
+        | PutPolicy(_)
+        | DeletePolicy { .. }
+        | Release { .. }
+        | SetGlobalParameter { .. }
+        | Links(_) => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use warren_core::ids::Incarnation;
+    use warren_core::metadata::{LinkChange, QueueDeclaration, VhostUpdate};
+    use warren_core::roster::Site;
+
+    use super::*;
+
+    #[test]
+    fn after_a_loss_safeguards_still_apply_and_queues_are_not_declared() {
+        let origin = Incarnation { node: NodeId::from_random(1), boot: 1 };
+        let commands = [
+            Command::PutVhost(VhostUpdate { name: "v".into(), ..VhostUpdate::default() }),
+            Command::ProtectVhost { name: "v".into(), is_protected: true },
+            Command::Links(LinkChange::SetHosts { vhost: "v".into(), hosts: Some(Vec::new()) }),
+            Command::DeclareQueue(QueueDeclaration::new(
+                "v",
+                "q",
+                Site { node: origin.node, unreachable: Vec::new() },
+            )),
+        ];
+        let mut salvaged = SalvagedMetadata::default();
+        for (serial, command) in (1..).zip(commands) {
+            salvaged.apply(&codec::encode(&Proposal { origin, serial, command }), true).unwrap();
+        }
+        let vhost = salvaged.get().vhost("v").unwrap();
+        assert!(vhost.is_protected && vhost.link_hosts.is_some());
+        assert_eq!((salvaged.skipped, salvaged.get().queues().count()), (1, 0));
     }
 }

@@ -148,7 +148,10 @@ fn a_restart_ends_only_that_nodes_temporary_queues() {
     metadata.must(QueueDeclaration { durable: false, ..queue("transient", "") });
     metadata.must(exclusive("exclusive", 1));
     let ended = [metadata.id("transient"), metadata.id("exclusive")];
-    assert_eq!(metadata.apply(RosterChange::Booted { node: node(1), boot: 1 }.into()).queues, ended);
+    assert_eq!(
+        metadata.apply(RosterChange::Booted { node: node(1), boot: 1, version: 1 }.into()).queues,
+        ended
+    );
     metadata.refuses(exclusive("late", 1), ErrorKind::Invalid, "has stopped");
 }
 

@@ -41,7 +41,7 @@ fn random_command(random: &mut Rng, metadata: &Metadata) -> Command {
         10 => Command::DeletePolicy { vhost, kind, name: "p1".into() },
         11 => Command::DeleteQueue { queue: metadata.queue("/", q).map_or(QueueId(0), |queue| queue.id) },
         12 => Command::DeleteExchange { vhost, name: e.into(), if_unused: flag },
-        13 => RosterChange::Booted { node: node(1), boot: random.u64(..50) }.into(),
+        13 => RosterChange::Booted { node: node(1), boot: random.u64(..50), version: 1 }.into(),
         14 => Command::PutTopicPermission {
             vhost,
             user,

@@ -16,7 +16,7 @@ use crate::broker::Broker;
 use crate::http::body::Body;
 use crate::http::load::MAX_BODY_BYTES;
 use crate::http::restore::sites;
-use crate::http::{ApiError, exchanges, parameters, policies, queues, users, vhosts};
+use crate::http::{ApiError, exchanges, parameters, permissions, policies, queues, users, vhosts};
 use crate::links::{self, Refusal};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -202,29 +202,11 @@ impl Plan {
     }
 
     fn permission(&mut self, mut body: Body) -> Result<(), ApiError> {
-        let [vhost, user, configure, write, read] =
-            ["vhost", "user", "configure", "write", "read"].map(|field| body.required_text(field));
-        body.finish()?;
-        self.add(Command::PutPermission {
-            vhost: vhost?,
-            user: user?,
-            configure: configure?,
-            write: write?,
-            read: read?,
-        })
+        self.add(permissions::read(body.required_text("vhost")?, body.required_text("user")?, body)?)
     }
 
     fn topic_permission(&mut self, mut body: Body) -> Result<(), ApiError> {
-        let [vhost, user, exchange, write, read] =
-            ["vhost", "user", "exchange", "write", "read"].map(|field| body.required_text(field));
-        body.finish()?;
-        self.add(Command::PutTopicPermission {
-            vhost: vhost?,
-            user: user?,
-            exchange: exchange?,
-            write: write?,
-            read: read?,
-        })
+        self.add(permissions::read_topic(body.required_text("vhost")?, body.required_text("user")?, body)?)
     }
 
     fn global_parameter(&mut self, mut body: Body) -> Result<(), ApiError> {

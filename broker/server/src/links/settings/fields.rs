@@ -8,7 +8,7 @@ use warren_core::metadata::bounds::{MAX_NAME_BYTES, check_table};
 use warren_protocol::amqp091::Table;
 
 use super::{AckMode, Pace, Uri};
-use crate::http::to_table;
+use crate::json_tables::to_table;
 
 const MAX_URIS: usize = 16;
 const DEFAULT_PREFETCH: u16 = 1000;

@@ -28,7 +28,12 @@ pub struct StreamClient {
 
 impl StreamClient {
     pub async fn connect(node: &Node) -> Self {
-        let options = ClientOptions::builder().host("127.0.0.1").port(node.listeners()["stream"].port());
+        Self::connect_to(node, "/").await
+    }
+
+    pub async fn connect_to(node: &Node, vhost: &str) -> Self {
+        let port = node.listeners()["stream"].port();
+        let options = ClientOptions::builder().host("127.0.0.1").port(port).v_host(vhost);
         let commands = soon("a stream connection", Client::connect(options.build())).await.unwrap();
         let (push, pushed) = mpsc::unbounded_channel();
         let handler = move |frame| {

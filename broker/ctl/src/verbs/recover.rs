@@ -6,8 +6,8 @@ use serde_json::json;
 use warren_api::client::Client;
 use warren_api::warren::Recovery;
 
-use crate::commands::Output;
 use crate::failure::Failure;
+use crate::output::Output;
 use crate::table::printable;
 
 const PATIENCE: Duration = Duration::from_secs(120);
