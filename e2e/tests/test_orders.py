@@ -1,4 +1,4 @@
-"""examples/orders.yaml, applied as the README says and used as its application would."""
+"""examples/orders.yaml, applied as docs/operator.md says and used as its application would."""
 
 import re
 import time
