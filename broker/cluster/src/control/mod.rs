@@ -18,7 +18,7 @@ pub use proposals::Proposal;
 pub use status::{NodeState, Status};
 
 use crate::client::Ticket;
-use crate::contacts::{Contacts, Detector, HEARTBEAT_TICKS, Health, Heartbeat, Vitals};
+use crate::contacts::{Alarms, Contacts, Detector, HEARTBEAT_TICKS, Health, Heartbeat, Vitals};
 use crate::founding::Charter;
 use crate::journal::{Journal, Mark, SavedControl};
 use crate::shard::View;
@@ -32,6 +32,8 @@ const LAG_TICKS: u64 = 5;
 
 pub enum ControlInput {
     Tick(Vitals),
+    /// The alarms as they are now, when that cannot wait for the next tick.
+    Alarms(Alarms),
     Peer {
         from: Incarnation,
         message: ControlMessage,
@@ -133,6 +135,7 @@ impl Control {
     pub fn handle(&mut self, input: ControlInput, now: Millis) -> Result<()> {
         match input {
             ControlInput::Tick(vitals) => self.tick(vitals, now),
+            ControlInput::Alarms(alarms) => self.set_alarms(alarms),
             ControlInput::Peer { from, message } => self.receive(from, message, now)?,
             ControlInput::Refused(node) => self.detector.refused(node, now),
             ControlInput::Establish(charter) if self.member.is_none() => {
@@ -268,9 +271,17 @@ impl Control {
         Ok(())
     }
 
+    /// Peers hear of a change at once, as their publishers fill this node too.
+    fn set_alarms(&mut self, alarms: Alarms) {
+        self.detector.set_alarms(self.me.node, alarms);
+        if std::mem::replace(&mut self.vitals.alarms, alarms) != alarms {
+            self.send_heartbeats();
+        }
+    }
+
     fn tick(&mut self, vitals: Vitals, now: Millis) {
-        (self.ticks, self.vitals) = (self.ticks + 1, vitals);
-        self.detector.set_alarms(self.me.node, vitals.alarms);
+        (self.ticks, self.vitals.stalled) = (self.ticks + 1, vitals.stalled);
+        self.set_alarms(vitals.alarms);
         self.detector.tick(now);
         self.proposals.tick(&mut self.effects);
         if self.ticks.is_multiple_of(LAG_TICKS) {

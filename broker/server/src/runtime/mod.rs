@@ -48,6 +48,7 @@ pub enum ControlWork {
     Input(ControlInput),
     Change(Command, oneshot::Sender<Result<Outcome, ChangeError>>),
     Inspect(Inspection<Control>),
+    CheckAlarms,
 }
 
 pub enum ShardWork {
@@ -123,7 +124,7 @@ impl Runtime {
             segments: Inbox::default(),
             shortage: Shortage::default(),
         });
-        runtime.shortage.note_log(&writer);
+        runtime.note_log(&writer);
         effects.into_iter().for_each(|effect| runtime.perform(effect));
 
         let monitor = Monitor::new(runtime.thresholds, config.data_dir.clone());

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use warren_cluster::LogWriter;
 
+use super::{ControlWork, Runtime};
+
 /// Longer than it takes for a refused write to be tried again.
 const REFUSAL_LASTS: Duration = Duration::from_secs(2);
 
@@ -23,14 +25,12 @@ impl Shortage {
         self.0.lock().expect("no panic under this lock")
     }
 
-    pub fn note_refusal(&self) {
-        self.seen().refused_at = Some(Instant::now());
+    /// Returns whether a shortage begins with this.
+    fn note_refusal(&self) -> bool {
+        self.seen().refused_at.replace(Instant::now()).is_none_or(|at| at.elapsed() >= REFUSAL_LASTS)
     }
 
-    pub fn note_log(&self, writer: &LogWriter) {
-        if writer.is_short_of_room() {
-            self.note_refusal();
-        }
+    fn note_wait(&self, writer: &LogWriter) {
         let before = {
             let since = &mut self.seen().log_waits_since;
             let now = writer.is_waiting().then(|| since.unwrap_or_else(Instant::now));
@@ -51,5 +51,21 @@ impl Shortage {
 
     pub fn has_held_up_log(&self, time: Duration) -> bool {
         self.seen().log_waits_since.is_some_and(|since| since.elapsed() >= time)
+    }
+}
+
+impl Runtime {
+    /// The alarm does not wait for a tick: in that time, fast publishers would use up the reserve.
+    pub(super) fn note_refusal(&self) {
+        if self.shortage.note_refusal() {
+            self.to_control(ControlWork::CheckAlarms);
+        }
+    }
+
+    pub(super) fn note_log(&self, writer: &LogWriter) {
+        if writer.is_short_of_room() {
+            self.note_refusal();
+        }
+        self.shortage.note_wait(writer);
     }
 }

@@ -94,6 +94,9 @@ pub(super) fn run_control(runtime: &Arc<Runtime>, mut control: Control, mut moni
                     control.handle(ControlInput::Change { command, ticket: Some(last_ticket) }, now())?;
                 }
                 ControlWork::Inspect(look) => look(&control),
+                ControlWork::CheckAlarms => {
+                    control.handle(ControlInput::Alarms(monitor.check(runtime.shortage.is_on())), now())?;
+                }
             }
         }
         if ticker.is_due() {
@@ -148,7 +151,7 @@ pub(super) fn run_log(runtime: &Arc<Runtime>, mut writer: LogWriter) -> Result<(
             if restocking.is_due() {
                 writer.restock()?;
             }
-            runtime.shortage.note_log(&writer);
+            runtime.note_log(&writer);
             if is_idle || !resting.is_empty() { writer.rest() } else { Ok(()) }
         })?;
         resting.into_iter().for_each(|caller| _ = caller.send(()));
@@ -159,7 +162,7 @@ pub(super) fn run_segments(runtime: &Arc<Runtime>, disk: &dyn Disk) -> Result<()
     for (shard, job) in std::iter::repeat_with(|| batch(&runtime.segments, Duration::MAX)).flatten() {
         if let Some(written) = job.run(disk)? {
             if let Written::NoRoom(_) = written {
-                runtime.shortage.note_refusal();
+                runtime.note_refusal();
             }
             runtime.perform(Effect::Shard(shard, ShardInput::Spilled(written)));
         }

@@ -59,7 +59,8 @@ async fn consume(node: &Node, queue: &str, numbers: Range<u64>) {
 
 /// More than the disk has room for goes through a queue whose consumer starts only after the alarm.
 async fn check_backlog(nodes: &[&Node], kind: Kind) {
-    const COUNT: u64 = VOLUME / 4 * 3 / BODY as u64;
+    // Any less could be confirmed in full with the reserve, and only a further publish is blocked.
+    const COUNT: u64 = VOLUME / BODY as u64;
     let client = client_of(nodes[0]).await;
     client.declare("q", kind).await;
     let consuming = async {
