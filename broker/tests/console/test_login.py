@@ -42,9 +42,9 @@ def test_a_changed_password_ends_the_session(visitor, vhost, api):
     ("tag", "more", "sets_policies"),
     [
         ("management", set(), False),
-        ("policymaker", set(), True),
+        ("policymaker", {"Links"}, True),
         ("monitoring", {"Nodes"}, False),
-        ("administrator", {"Nodes", "Users", "Audit log", "Definitions"}, True),
+        ("administrator", {"Nodes", "Links", "Users", "Audit log", "Definitions"}, True),
     ],
 )
 def test_a_tag_shows_the_pages_that_work_for_it(visitor, vhost, tag, more, sets_policies):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -52,7 +53,11 @@ class Amqp10:
     def __init__(self, vhost: Vhost, cleanup: ExitStack) -> None:
         self.vhost = vhost
         self._cleanup = cleanup
-        self.connection = self.connect()
+
+    @cached_property
+    def connection(self) -> Connection:
+        """Made at its first use: the library never returns from closing one whose node was killed."""
+        return self.connect()
 
     def connect(self, user: str = "guest", password: str = "") -> Connection:
         password = password or ("guest" if user == "guest" else "secret")

@@ -150,13 +150,9 @@ function federationView(upstreams, links, sets) {
 /** @returns {Page<() => Child>} */
 export function linksPage() {
   /** @param {string} about @param {Child} action @param {Child} content */
-  const frame = (about, action, content) => [
-    heading("Shovels and federation", about, action),
-    tabs(TABS),
-    content,
-  ];
+  const frame = (about, action, content) => [heading("Links", about, action), tabs(TABS), content];
   return {
-    title: "Shovels and federation",
+    title: "Links",
     async load() {
       if (currentTab(TABS) === "Shovels") {
         const answers = await Promise.all([loadPage(scoped("parameters/shovel")), get(scoped("shovels"))]);
