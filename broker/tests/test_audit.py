@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from harness.client import closes_channel
-from harness.cluster import member_settings
+from harness.cluster import await_cluster, member_settings
 from harness.lone_node import lone_node
 from harness.management import Management, assert_has
 from harness.process import Process
@@ -79,8 +79,7 @@ def test_the_log_outlasts_a_crash_and_says_whose_part_is_missing(tmp_path):
     with ExitStack() as stack:
         members = stack.enter_context(member_settings(tmp_path, 3))
         first, *others = [stack.enter_context(Process(os.environ["WARREN_BIN"], it)) for it in members]
-        for process in (first, *others):
-            process.await_ready()
+        await_cluster([first, *others])
         Management(first.node.http).put("users/new", {"tags": ""})
         api = Management(others[0].node.http)
         assert [it["node"] for it in deeds(api, action="add_user")] == ["node0"]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pika
 import pytest
 
-from harness.cluster import member_settings
+from harness.cluster import await_cluster, member_settings
 from harness.management import Management, assert_has
 from harness.process import ANY_PORTS, Process
 from harness.tls import Certificates
@@ -150,8 +150,8 @@ def test_every_founder_loads_a_real_export_and_no_default_user_is_made(settings,
             stack.enter_context(Process(os.environ["WARREN_BIN"], own | member, tmp_path / f"{index}.log"))
             for index, member in enumerate(members)
         ]
+        await_cluster(processes)
         for process in processes:
-            process.await_ready()
             api = Management(process.node.http, "admin", "admin-secret")
             assert api.names("users") == ["App_1", "admin", "guest"]
             assert api.names(f"queues/{SHOP}") == ["Orders.New", "orders.new"]

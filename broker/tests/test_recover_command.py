@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.client import Client
-from harness.cluster import member_settings
+from harness.cluster import await_cluster, member_settings
 from harness.process import Process
 from harness.waiting import eventually
 
@@ -33,8 +33,7 @@ def test_the_command_shows_what_is_lost_and_acts_only_on_the_exact_names(tmp_pat
             stack.enter_context(Process(os.environ["WARREN_BIN"], settings, tmp_path / f"{index}.log"))
             for index, settings in enumerate(stack.enter_context(member_settings(tmp_path, 3)))
         ]
-        for process in processes:
-            process.await_ready()
+        await_cluster(processes)
         eventually(lambda: "nothing to recover" in recover(survivor).stdout)
 
         with connect(first) as client:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.cluster import member_settings
+from harness.cluster import await_cluster, member_settings
 from harness.process import Process
 from harness.vhost import Vhost
 from harness.waiting import eventually
@@ -22,8 +22,7 @@ def processes(tmp_path):
     with ExitStack() as stack:
         members = stack.enter_context(member_settings(tmp_path, 3))
         started = [stack.enter_context(Process(os.environ["WARREN_BIN"], settings)) for settings in members]
-        for process in started:
-            process.await_ready()
+        await_cluster(started)
         yield started
 
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pika import spec
 from playwright.sync_api import expect
 
-from harness.cluster import member_settings
+from harness.cluster import await_cluster, member_settings
 from harness.console import Console
 from harness.management import Management, assert_has
 from harness.process import Process
@@ -127,8 +127,7 @@ def test_a_lost_node_shows_on_the_overview_and_in_the_placement(browser, tmp_pat
     with ExitStack() as stack:
         members = stack.enter_context(member_settings(tmp_path, 3))
         processes = [stack.enter_context(Process(os.environ["WARREN_BIN"], it)) for it in members]
-        for process in processes:
-            process.await_ready()
+        await_cluster(processes)
         Management(processes[0].node.http).put("queues/%2F/q", {"durable": True, "type": "quorum"})
         console = Console(
             stack.enter_context(browser.new_context()).new_page(), processes[0].node.http

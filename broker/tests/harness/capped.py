@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from .cgroup import Cgroup, memory_cgroup
-from .cluster import NODE_COUNT, member_settings, reserved_address
+from .cluster import NODE_COUNT, await_cluster, member_settings, reserved_address
 from .process import ANY_PORTS, Process
 
 MIB = 1 << 20
@@ -75,8 +75,7 @@ def capped_cluster(
     with ExitStack() as stack:
         members = stack.enter_context(member_settings(directory, count))
         nodes = [stack.enter_context(_capped(member | settings, cap, open_files)) for member in members]
-        for node in nodes:
-            node.await_ready()
+        await_cluster(nodes)
         yield nodes
 
 

@@ -1,10 +1,12 @@
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from .management import Management
 from .process import Node, Process
+from .waiting import eventually
 
 NODE_COUNT = 3
 
@@ -22,11 +24,21 @@ def warren_nodes(binary: str, directory: Path) -> Iterator[list[Node]]:
             stack.enter_context(Process(binary, settings, directory / f"{settings['WARREN_NODE_NAME']}.log"))
             for settings in stack.enter_context(member_settings(directory, NODE_COUNT))
         ]
-        for process in processes:
-            process.await_ready()
+        await_cluster(processes)
         yield [process.node for process in processes]
         for process in processes:
             process.assert_unharmed()
+
+
+def await_cluster(processes: Collection[Process]) -> None:
+    """A node can be ready a heartbeat before its peers hear of it and add it to their lists."""
+
+    def contacts(process: Process) -> int:
+        return sum(node["reachable"] for node in Management(process.node.http).get("warren/cluster")["nodes"])
+
+    for process in processes:
+        process.await_ready()
+    eventually(lambda: {contacts(process) for process in processes}, {len(processes)})
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from harness.cluster import member_settings, reserved_address
+from harness.cluster import await_cluster, member_settings, reserved_address
 from harness.links import Cable
 from harness.process import Process
 from harness.vhost import Vhost
@@ -31,8 +31,7 @@ def far_cluster(tmp_path_factory):
             )
             for it in members
         }
-        for process in processes.values():
-            process.await_ready()
+        await_cluster(processes.values())
         yield processes
         for process in processes.values():
             process.assert_unharmed()

@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.cluster import await_cluster
 from harness.links import Collector, await_links, federate, local, publish_numbers, remote, set_upstream
 from harness.management import Management, assert_has
 from harness.waiting import eventually
@@ -126,7 +127,7 @@ def test_a_link_moves_when_its_node_is_killed(vhost, far, far_cluster):
         assert far.api.get(f"federation-links/{far}")[0]["node"] != name
     finally:
         far_cluster[name].start()
-        far_cluster[name].await_ready()
+        await_cluster(far_cluster.values())
 
 
 def test_a_queue_pulls_only_while_its_consumers_are_hungry(vhost, far, client, kind):

@@ -7,6 +7,7 @@ from urllib.request import urlopen
 
 import pytest
 
+from harness.cluster import await_cluster
 from harness.links import (
     Collector,
     await_shovel,
@@ -196,7 +197,7 @@ def test_a_shovel_moves_when_its_node_is_killed(vhost, far, far_cluster):
         assert far.describe()["messages"] == 0
     finally:
         far_cluster[name].start()
-        far_cluster[name].await_ready()
+        await_cluster(far_cluster.values())
 
 
 @pytest.mark.parametrize(

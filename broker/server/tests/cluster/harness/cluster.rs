@@ -35,6 +35,23 @@ impl Cluster {
         cluster
     }
 
+    /// A node can be ready a heartbeat before its peers hear of it and add it to their lists.
+    async fn in_contact(&self) {
+        let reaches_all = |seen: &warren::Cluster| {
+            seen.nodes.iter().filter(|node| node.reachable).count() == self.nodes.len()
+        };
+        for node in &self.nodes {
+            let what = format!("{} to reach every node", node.name);
+            eventually(
+                &what,
+                async || node.api().cluster().await,
+                |seen| seen.as_ref().is_ok_and(reaches_all),
+            )
+            .await
+            .unwrap();
+        }
+    }
+
     /// A node that is not yet started, and has the running nodes as its peers.
     pub fn plan_node(&mut self) -> &mut Node {
         let mut node = Node::new(&format!("node{}", self.nodes.len()));
@@ -47,11 +64,14 @@ impl Cluster {
         self.plan_node().restart().await;
     }
 
-    /// Starts the nodes that are down, and waits until all are ready.
+    /// Starts the nodes that are down, and waits until all are ready and in contact.
     pub async fn start_all(&mut self) {
         self.nodes.iter_mut().filter(|node| !node.is_running()).for_each(Node::start);
         for node in &self.nodes {
             node.ready().await;
+        }
+        if self.nodes.len() > 1 {
+            self.in_contact().await;
         }
     }
 
