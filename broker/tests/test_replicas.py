@@ -104,5 +104,5 @@ def test_a_majority_is_not_given_away(vhost, processes, ctl):
 def test_rebalancing_evens_out_the_leaders(vhost, ctl):
     for number in range(6):
         vhost.queue("quorum", f"q{number}")
-    assert [node["leaders"] for node in ctl("cluster_status")["nodes"]] == [6, 0, 0]
+    eventually(lambda: [node["leaders"] for node in ctl("cluster_status")["nodes"]], [6, 0, 0])
     assert [node["leaders"] for node in ctl("rebalance", "quorum")] == [2, 2, 2]
