@@ -103,6 +103,7 @@ def test_a_queue_state_follows_warnings_and_outdated_declarations_but_not_messag
 
     body = {"durable": True, "arguments": {"x-dead-letter-exchange": "dead"}}
     assert api.status("PUT", f"queues/{vhost}/q", body, x_warren_owner=vhost.name) == 201
+    assert vhost.describe()["state"] == "running", "its leader is part of the state"
     first = api.get("warren/queue-states")
     client.publish("q", "a")
     assert "owners" not in Management(vhost.nodes[0].http).get(f"warren/queue-states/{first['digest']}")
